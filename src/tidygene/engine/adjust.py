@@ -6,13 +6,16 @@ import numpy as np
 
 from tidygene.engine.arrays import FloatArray
 
-Method = Literal["BH", "BY", "holm", "bonferroni", "qvalue"]
+Method = Literal["BH", "fdr", "BY", "holm", "hochberg", "bonferroni", "qvalue", "none"]
 METHODS = (*get_args(Method), None)
 
 
 def adjust(p: FloatArray, method: Method | None) -> FloatArray:
-    """Adjust one family of p-values. NaN is left out of the family, and stays NaN."""
-    if method is None:
+    """Adjust one family of p-values. NaN is left out of the family, and stays NaN.
+
+    The names are those of R's ``p.adjust``, where ``"fdr"`` is another name for ``"BH"``.
+    """
+    if method is None or method == "none":
         return p
     known = ~np.isnan(p)
     if not known.all():
@@ -26,6 +29,8 @@ def adjust(p: FloatArray, method: Method | None) -> FloatArray:
     ordered, rank = p.take(order), np.arange(1.0, tests + 1)
     if method == "holm":
         ordered = np.maximum.accumulate(ordered * rank[::-1])
+    elif method == "hochberg":
+        ordered = np.minimum.accumulate(ordered[::-1] * rank)[::-1]
     else:
         ordered *= tests * _dependence(p, method)
         ordered /= rank

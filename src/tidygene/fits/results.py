@@ -5,23 +5,59 @@ from typing import NoReturn
 
 import numpy as np
 
-from tidygene.engine.arrays import FloatArray
+from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.engine.prior import FEWEST_GENES, estimate_prior
+from tidygene.engine.status import Status
 from tidygene.errors import ArgumentError, DataError, DesignError, check_choice, counted, quote
+from tidygene.fits.chunks import Chunk
 from tidygene.fits.count_stratum import CountStratum
 from tidygene.fits.fit import Fit
+from tidygene.fits.glossary import REASONS
 from tidygene.fits.linear_stratum import LinearStratum
 from tidygene.fits.stratum import Unfitted
 from tidygene.frames.roles import names_of
+from tidygene.frames.scales import looks_unlogged, warn_of_unlogged
 from tidygene.parallel import working
 
 
-def too_few_genes(genes: int) -> DesignError:
-    """The error for moderation with nothing to go on."""
+def cannot_moderate(status: IntArray) -> DesignError:
+    """The error for moderation with nothing to go on, from the statuses of the genes."""
+    if (status == Status.NO_DATA).all():
+        return DesignError(
+            "There is nothing to moderate: the response is null or NaN, or has no weight, in every "
+            "row. Check the join or the cast that made it."
+        )
+    unusable = np.bincount(status, minlength=len(Status))
+    unusable[[Status.OK, Status.NOT_ESTIMABLE]] = 0
+    causes = [
+        f"{counted(int(unusable[code]), 'gene')} with the status {code.name.lower()}. "
+        f"{REASONS[code]}"
+        for code in Status
+        if unusable[code]
+    ]
+    if len(status) >= FEWEST_GENES and unusable.sum() == len(status):
+        return DesignError("\n".join(["No gene has a variance to moderate:", *causes]))
     return DesignError(
-        f"moderate needs more genes: at least {FEWEST_GENES} that have replicates and vary, out of "
-        f"the {counted(genes, 'gene')} here. Use the unmoderated tests, or fit more genes with by=."
+        f"moderate needs more genes: at least {FEWEST_GENES} in a stratum that have replicates and "
+        f"vary, out of the {counted(len(status), 'gene')} here. Use the unmoderated tests, or fit "
+        "more genes with by=." + "".join(f"\n{cause}" for cause in causes)
     )
+
+
+def too_few_genes(genes: int) -> DesignError:
+    """The error for moderating too short a table."""
+    return cannot_moderate(np.zeros(genes, int))
+
+
+def _smallest(chunk: Chunk) -> FloatArray:
+    smallest: FloatArray = np.fmin.reduce(chunk.y, axis=0)
+    return smallest
+
+
+def _is_unlogged(stratum: LinearStratum) -> bool:
+    if not looks_unlogged(stratum.summary.mean, np.sqrt(stratum.variances())):
+        return False
+    return not (stratum.passes.map(_smallest) < 0).any()
 
 
 class CountFit(Fit[CountStratum]):
@@ -57,7 +93,9 @@ class LinearFit(Fit[LinearStratum]):
         )
         fit = LinearFit(self._dataset, strata)
         if all(stratum.prior is None for stratum in fit._fitted):
-            raise too_few_genes(max(stratum.panel.genes.height for stratum in fit._fitted))
+            raise cannot_moderate(np.concatenate([s.summary.status for s in fit._fitted]))
+        if any(map(_is_unlogged, fit._fitted)):
+            warn_of_unlogged("Differences in depth or loading will then pass for effects.")
         return fit
 
     def _moderated(self, stratum: LinearStratum, trend: bool | str, robust: bool) -> LinearStratum:

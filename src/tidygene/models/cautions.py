@@ -12,6 +12,8 @@ from tidygene.fits.stratum import Stratum, Unfitted
 from tidygene.frames.dataset import Dataset
 from tidygene.frames.roles import names_of, pick, with_gaps
 
+_MOST_REASONS = 5
+
 
 def of_left_out(dataset: Dataset) -> None:
     """Samples, and single rows, that a null covariate leaves out."""
@@ -32,13 +34,21 @@ def of_left_out(dataset: Dataset) -> None:
 
 
 def of_unfitted(strata: Sequence[Unfitted]) -> None:
-    """Strata that the model could not be fitted to."""
+    """Warn of strata that the model could not be fitted to."""
     if strata:
-        keys = pl.concat([stratum.panel.key for stratum in strata])
-        warn(
-            f"{counted(len(strata), 'stratum')} could not be fitted: {names_of(keys)}. "
-            f"{strata[0].reason} See problems()."
-        )
+        warn(f"{why_unfitted(strata)} See problems().")
+
+
+def why_unfitted(strata: Sequence[Unfitted]) -> str:
+    """Name the strata that could not be fitted, each with its own reason."""
+    keys_by_reason: dict[str, list[pl.DataFrame]] = {}
+    for stratum in strata:
+        keys_by_reason.setdefault(stratum.reason, []).append(stratum.panel.key)
+    causes = [f"{names_of(pl.concat(keys))}. {reason}" for reason, keys in keys_by_reason.items()]
+    if len(causes) > _MOST_REASONS:
+        causes[_MOST_REASONS:] = ["The others have other reasons."]
+    separator = " " if len(causes) == 1 else "\n"
+    return separator.join([f"{counted(len(strata), 'stratum')} could not be fitted:", *causes])
 
 
 def of_designs(designs: Sequence[Design], strata: int, needs_replicates: bool) -> None:

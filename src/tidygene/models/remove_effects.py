@@ -21,6 +21,7 @@ from tidygene.fits.linear_model import LinearModel
 from tidygene.fits.passes import Passes
 from tidygene.frames.convert import Table
 from tidygene.frames.roles import Names, names_of
+from tidygene.frames.scales import looks_unlogged, warn_of_unlogged
 from tidygene.models import cautions
 from tidygene.models.study import Study
 from tidygene.parallel import working
@@ -58,6 +59,7 @@ def remove_effects(
         study.dataset.check_unused([response.label])
 
     lost: list[pl.DataFrame] = []
+    unlogged: list[bool] = []
 
     def job(passes: Passes, design: Design) -> rows.Job:
         atoms = _atoms(design, removed)
@@ -69,6 +71,8 @@ def remove_effects(
                 f"remove them too: {'; '.join(design.dependencies()[:3])}."
             )
         lost.append(passes.panel.genes.filter(passes.map(partial(_loses_values, kernel))))
+        mean, sigma, smallest = passes.map(_mean_sigma_smallest)
+        unlogged.append(looks_unlogged(mean, sigma) and not (smallest < 0).any())
         return passes, kernel, []
 
     frame, adjusted = rows.beside_input(study.dataset, study.each_stratum(job), [response.label])
@@ -77,7 +81,16 @@ def remove_effects(
             f"Missing values confound {listing(removed)} with the other terms for "
             f"{counted(genes.height, 'gene')}, whose response is now null: {names_of(genes)}."
         )
+    if any(unlogged):
+        warn_of_unlogged("Subtracting an effect from such values can make them negative.")
     return frame.with_columns(adjusted.to_series())
+
+
+def _mean_sigma_smallest(chunk: Chunk) -> tuple[FloatArray, FloatArray, FloatArray]:
+    nobs = (~np.isnan(chunk.y)).sum(axis=0)
+    mean = np.nansum(chunk.y, axis=0) / nobs
+    sigma = np.sqrt(np.nansum((chunk.y - mean) ** 2, axis=0) / nobs)
+    return mean, sigma, np.fmin.reduce(chunk.y, axis=0)
 
 
 def _loses_values(kernel: Callable[[Chunk], dict[str, FloatArray]], chunk: Chunk) -> BoolArray:

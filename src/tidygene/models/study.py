@@ -6,12 +6,14 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
+import numpy as np
 import polars as pl
 
 from tidygene.design.formula import Formula
 from tidygene.design.matrix import MOST_COEFFICIENTS, Design, Samples
+from tidygene.engine.arrays import BoolArray
 from tidygene.errors import ArgumentError, DesignError, check_choice, quote
-from tidygene.fits.chunks import CountRules, Reader
+from tidygene.fits.chunks import Chunk, CountRules, Reader
 from tidygene.fits.passes import Passes, Workers
 from tidygene.fits.stratum import Stratum, Unfitted
 from tidygene.frames.convert import Table
@@ -95,20 +97,26 @@ class Study:
         def attempt(panel: Panel) -> tuple[Result, Design] | DesignError:
             try:
                 passes, design = self._prepare(panel, counts)
-                return fit(passes, design), design
             except DesignError as error:
                 return error
+            try:
+                return fit(passes, design), design
+            except DesignError as error:
+                return error if passes.map(_has_data).any() else _no_data(self.formula)
 
         outcomes = self.dataset.each(attempt, panels)
         designs = [outcome[1] for outcome in outcomes if not isinstance(outcome, DesignError)]
-        if not designs and isinstance(outcomes[0], DesignError):
-            raise outcomes[0]
         results: list[Result | Unfitted] = [
             Unfitted(panel, str(outcome)) if isinstance(outcome, DesignError) else outcome[0]
             for panel, outcome in zip(panels, outcomes, strict=True)
         ]
+        unfitted = [result for result in results if isinstance(result, Unfitted)]
+        if not designs and isinstance(outcomes[0], DesignError):
+            if len({stratum.reason for stratum in unfitted}) == 1:
+                raise outcomes[0]
+            raise DesignError(cautions.why_unfitted(unfitted))
         cautions.of_left_out(self.dataset)
-        cautions.of_unfitted([result for result in results if isinstance(result, Unfitted)])
+        cautions.of_unfitted(unfitted)
         strata = [result for result in results if isinstance(result, Stratum)]
         cautions.of_shallow_samples(strata, self.dataset.roles.sample)
         if warns_of_design:
@@ -133,6 +141,19 @@ class Study:
         width = len(design.shared_basis.columns)
         cells = samples * (1 + width // 2 if has_own or self.block else 1)
         return replace(passes, gene_cells=cells + width**2 // 4), design
+
+
+def _has_data(chunk: Chunk) -> BoolArray:
+    observed: BoolArray = (~np.isnan(chunk.y)).sum(axis=0) > 0
+    return observed
+
+
+def _no_data(formula: Formula) -> DesignError:
+    assert formula.response is not None
+    return DesignError(
+        f"No gene has any value of {quote(formula.response.label)}: it is null or NaN, or has no "
+        "weight, in every row. Check the join or the cast that made it."
+    )
 
 
 def _check_executor(executor: Executor, formula: Formula, reads: bool) -> None:
