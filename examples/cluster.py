@@ -26,4 +26,5 @@ if __name__ == "__main__":  # the workers import this file too
             )
             table = fit.moderate().anova(drop="group")
 
-    print(table.sort("p_value").select("gene", "statistic", "p_value", "p_adjusted").head())
+    ranked = table.sort("p_value", nulls_last=True)
+    print(ranked.select("gene", "statistic", "p_value", "p_adjusted").head())

@@ -11,7 +11,7 @@ counts = tg.filter_expressed(tg.datasets.pasilla(), formula, **keys)
 # TMM normalisation, then the quasi-likelihood F-test, which holds with three samples a group.
 table = tg.glm_nb(counts, formula, **keys).tidy("condition")
 
-top = table.sort("p_value").head(10)
+top = table.sort("p_value", nulls_last=True).head(10)
 with pl.Config(ascii_tables=True):  # prints in any terminal's encoding
     print(top.select("gene", "log2_fold_change", "mean_expression", "p_value", "p_adjusted"))
 

@@ -9,7 +9,7 @@ study = tg.datasets.leukemia()  # a row for each gene and sample
 fit = tg.lm(study, "expression ~ lineage + age + sex", by="gene", sample="sample")
 table = fit.moderate().tidy("lineage")
 
-top = table.sort("p_value").head(10)
+top = table.sort("p_value", nulls_last=True).head(10)
 with pl.Config(ascii_tables=True):  # prints in any terminal's encoding
     print(top.select("gene", "term", "estimate", "statistic", "p_value", "p_adjusted"))
 print(f"{(table['p_adjusted'] < 0.05).sum()} of {table.height} genes differ at an FDR of 5%.")

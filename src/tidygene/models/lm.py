@@ -52,7 +52,8 @@ def lm(
     Examples:
         >>> import tidygene as tg
         >>> fit = tg.lm(tg.datasets.leukemia(), "expression ~ lineage", by="gene", sample="sample")
-        >>> fit.moderate().tidy("lineage").sort("p_value")["gene"][0]
+        >>> table = fit.moderate().tidy("lineage")
+        >>> table.sort("p_value", nulls_last=True)["gene"][0]
         '38147_at'
     """
     check_choice("sample_weights", sample_weights, (False, True))
