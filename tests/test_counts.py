@@ -176,7 +176,8 @@ def test_quasi_likelihood_tests_are_rises_in_deviance(threshold, other):
     data = frame(y)
     fit = tg.glm_nb(data, f"y ~ {other} + group", normalize=None, **KEYS)
     phi = fit.prior().select(pl.col("dispersion") / pl.col("quasi_scale")).item()
-    tidy, sigma = fit.tidy("group", threshold=threshold), fit.glance()["sigma_moderated"]
+    tidy, glance = fit.tidy("group", threshold=threshold), fit.glance()
+    sigma = glance["sigma_moderated"] * glance["tail_factor"].sqrt()
     x = dense.coded(data.filter(gene=0), fit.tidy().filter(gene=0)["term"])
     for gene in range(5):
         beta, height = maximize(x, y[gene], phi)

@@ -10,6 +10,7 @@ import tidygene as tg
 
 GENE, TERM = ["gene"], ["gene", "term"]
 MAMMARY, BOTTOMLY = "count ~ cell_type + stage", "count ~ C(experiment) + strain"
+AS_EDGER = {"heavy_tails": False, **KEYS}
 ITERATIVE = {"rel": 1e-4, "abs_": 1e-4}
 
 
@@ -48,13 +49,13 @@ def test_mammary_voom(mammary, reference):
 
 
 def test_mammary_quasi_likelihood(mammary, reference):
-    fit = tg.glm_nb(mammary, MAMMARY, **KEYS)
+    fit = tg.glm_nb(mammary, MAMMARY, **AS_EDGER)
     assert_shares(fit, 0.10038, 1.0337, 2.544)
     assert_close(fit.anova(drop="stage"), reference("mammary_ql_nested"), GENE)
 
 
 def test_bottomly_quasi_likelihood(bottomly, reference):
-    fit, expected = tg.glm_nb(bottomly, BOTTOMLY, **KEYS), reference("bottomly_ql")
+    fit, expected = tg.glm_nb(bottomly, BOTTOMLY, **AS_EDGER), reference("bottomly_ql")
     assert_same_genes(bottomly, expected)
     assert_shares(fit, 0.014321, 1.3941, 9.294)
     for ours in fit.anova(drop="strain"), fit.tidy("strain"):
@@ -94,7 +95,7 @@ def test_bottomly_per_gene(bottomly, reference):
 def test_airway_paired(study, reference):
     counts = tg.filter_expressed(study("airway"), "count ~ donor + dex", **KEYS)
     assert_same_genes(counts, reference("airway_ql"))
-    ours = tg.glm_nb(counts, "count ~ donor + dex", **KEYS).anova(drop="dex")
+    ours = tg.glm_nb(counts, "count ~ donor + dex", **AS_EDGER).anova(drop="dex")
     assert_close(ours, reference("airway_ql"), GENE)
 
 

@@ -34,6 +34,11 @@ def unit_deviances(y: FloatArray, mean: FloatArray, dispersion: FloatArray) -> F
     return deviances
 
 
+def pearson_squares(y: FloatArray, mean: FloatArray, dispersion: FloatArray) -> FloatArray:
+    """Each count's squared distance from ``mean``, over its variance. 0 where both are 0."""
+    return (y - mean) ** 2 / np.maximum(mean * (1 + dispersion * mean), 1e-200)
+
+
 def saturated_log_density(y: FloatArray, dispersion: FloatArray) -> FloatArray:
     """The log probability of each count at μ = y, which is 0 for a count of 0."""
     size = 1 / np.maximum(dispersion, POISSON)

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tidygene.engine.arrays import FloatArray, dot
+from tidygene.engine.arrays import FloatArray, IntArray, dot
 from tidygene.engine.glm import Regression
 from tidygene.engine.lowess import lowess
-from tidygene.engine.negative_binomial import saturated_log_density, unit_deviances
+from tidygene.engine.negative_binomial import pearson_squares, saturated_log_density, unit_deviances
 from tidygene.engine.prior import informative
 
 _LOG_MEANS = np.arange(-14, 19, 0.125)
 _SUMMED = 64  # counts below this are summed one by one, and the smooth rest is integrated
 _NODES, _WEIGHTS = special.roots_legendre(48)
+_USUAL_PEARSON_RATIO = 1.25
 
 
 class Variances(NamedTuple):
@@ -22,6 +23,8 @@ class Variances(NamedTuple):
 
     variance: FloatArray
     df: FloatArray
+    pearson_ratio: FloatArray
+    """The Pearson sum over the deviance, neither of them bias-adjusted."""
 
 
 @dataclass(frozen=True)
@@ -74,16 +77,28 @@ def quasi_variances(model: Regression, moments: DevianceMoments, scale: float) -
     spare = 1 - fitted.information().leverages()
     counted = (spare > 1e-4) & (model.mean > 0)
     factor, df = moments(model.mean / scale)
-    deviance = dot(unit_deviances(model.counts.y, model.mean, phi), factor * counted)
+    deviances = unit_deviances(model.counts.y, model.mean, phi)
+    deviance = dot(deviances, factor * counted)
     total_df = dot(spare, df * counted)
     # Equal counts leave a deviance of rounding error alone.
     exact = deviance < 1e-12 * (1 + model.counts.y.max(axis=0) * 0.01)
-    return Variances(np.where(exact, 0, deviance / total_df), total_df)
+    ratio = pearson_squares(model.counts.y, model.mean, phi).sum(axis=0) / deviances.sum(axis=0)
+    return Variances(np.where(exact, 0, deviance / total_df), total_df, np.where(exact, 1, ratio))
+
+
+def tail_factors(pearson_ratio: FloatArray, df: IntArray, prior_df: FloatArray) -> FloatArray:
+    """By how much each gene's posterior variance understates the noise of a few very high counts.
+
+    The deviance grows only in proportion to such a count, but the variance of a fitted mean grows
+    with its square, as the Pearson sum does. Only the gene's own share of the posterior is raised.
+    """
+    excess = np.maximum(pearson_ratio / _USUAL_PEARSON_RATIO - 1, 0)
+    return 1 + excess * df / (df + prior_df)
 
 
 def variance_scale(variances: Variances, abundance: FloatArray) -> float:
     """The fourth power of the 90% quantile of the trend in s²^¼, and at least 1."""
-    used = informative(*variances)
+    used = informative(variances.variance, variances.df)
     if not used.any():
         return 1
     trend = lowess(abundance[used], np.sqrt(np.sqrt(variances.variance[used])), 0.5)

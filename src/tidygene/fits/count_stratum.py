@@ -33,6 +33,7 @@ class Shared:
     scale: float
     variances: Variances
     prior: Prior
+    tail_factor: FloatArray
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class CountStratum(Stratum):
         """What each gene is tested against: 1, unless the dispersion is shared."""
         status = self.summary.status
         if self.shared is not None:
-            return Scale.moderated(self.shared.prior, status)
+            scale = Scale.moderated(self.shared.prior, status)
+            return scale._replace(variance=scale.variance * self.shared.tail_factor)
         return Scale.of(np.ones(len(status)), np.full(len(status), np.inf), status)
 
     def _if_fitted(self, values: FloatArray) -> FloatArray:
@@ -130,11 +132,16 @@ class CountStratum(Stratum):
         }
         if shared is not None:
             columns["sigma_quasi"] = self._if_fitted(np.sqrt(shared.variances.variance))
-            columns |= inference.prior_columns(shared.prior, self.scale())
+            moderated = Scale.moderated(shared.prior, summary.status)
+            columns |= inference.prior_columns(shared.prior, moderated)
+            columns["tail_factor"] = self._if_fitted(shared.tail_factor)
         return columns
 
     def diagnostics(self) -> tuple[Callable[..., Columns], list[NDArray[Any]]]:
-        arrays = [self.summary.dispersion, self.summary.parameters, self.scale().variance]
+        variance = self.scale().variance
+        if self.shared is not None:
+            variance = variance / self.shared.tail_factor
+        arrays = [self.summary.dispersion, self.summary.parameters, variance]
         return self.model.diagnostics, arrays
 
     def prior_row(self) -> dict[str, Any]:

@@ -37,6 +37,7 @@ COLUMNS = {
     "sigma_moderated": "The root of the posterior variance.",
     "sigma_prior": "The root of the prior variance. In `prior()`, the median of any trend.",
     "df_prior": "How many df the prior is worth. A robust prior gives outliers fewer.",
+    "tail_factor": "Divides F and multiplies variances, for a gene with a few very high counts.",
     "estimator": "How the prior was estimated.",
     "genes": "How many genes informed the prior.",
     "quasi_scale": "How much more variable counts are than the shared dispersion says.",

@@ -43,6 +43,7 @@ def glm_nb(
     dispersion: Dispersion | None = None,
     normalize: Method | None = "tmm",
     robust: bool = False,
+    heavy_tails: bool = True,
     absent: Absent = "error",
     aliased: Aliased = "null",
     functions: Functions | None = None,
@@ -58,6 +59,8 @@ def glm_nb(
             default without it. A number, or a polars expression with one value for each gene, is
             taken as known.
         robust: With a shared dispersion, keep outlying genes from distorting the prior.
+        heavy_tails: With a shared dispersion, keep one or two very high counts from making a gene
+            significant, by dividing its F by its ``tail_factor``. False gives edgeR's numbers.
 
     Examples:
         >>> import tidygene as tg
@@ -68,12 +71,13 @@ def glm_nb(
     if dispersion is None:
         dispersion = "per_gene" if by is None else "shared"
     check_choice("robust", robust, (False, True))
+    check_choice("heavy_tails", heavy_tails, (False, True))
     if robust and _mode(dispersion) != "shared":
         raise ArgumentError('robust=True is for the prior of dispersion="shared".')
     parsed = parse(formula, functions)
     study = Study.read(data, parsed, by, sample, within, aliased=aliased, executor=executor)
     cautions.of_repeats(study.dataset)
-    return fit_negative_binomial(study, dispersion, normalize, robust, absent)
+    return fit_negative_binomial(study, dispersion, normalize, robust, absent, heavy_tails)
 
 
 def _mode(dispersion: Dispersion) -> Mode:
@@ -94,6 +98,7 @@ def fit_negative_binomial(
     normalize: Method | None,
     robust: bool = False,
     absent: Absent = "error",
+    heavy_tails: bool = True,
 ) -> CountFit:
     """Fit each stratum of a study."""
     mode = _mode(dispersion)
@@ -105,7 +110,9 @@ def fit_negative_binomial(
         model = CountModel(design, exposure, mode, normalized)
         abundance = passes.map(model.abundance)
         if mode == "shared":
-            summary, shared = _share(passes, model, abundance, libraries.expressed, robust)
+            summary, shared = _share(
+                passes, model, abundance, libraries.expressed, robust, heavy_tails
+            )
             return CountStratum(passes, design, libraries, model, summary, abundance, shared)
         known = _known(study, passes, 0 if isinstance(dispersion, str) else dispersion)
         return CountStratum(
@@ -130,7 +137,12 @@ def _known(study: Study, passes: Passes, dispersion: float | pl.Expr) -> FloatAr
 
 
 def _share(
-    passes: Passes, model: CountModel, abundance: FloatArray, expressed: BoolArray, robust: bool
+    passes: Passes,
+    model: CountModel,
+    abundance: FloatArray,
+    expressed: BoolArray,
+    robust: bool,
+    heavy_tails: bool,
 ) -> tuple[Summary, Shared]:
     """The passes of quasi-likelihood: one dispersion, its scale, then each gene's variance."""
     design, genes = model.design, int(expressed.sum())
@@ -163,7 +175,10 @@ def _share(
         scale = quasi.variance_scale(variances, abundance)
         kernel = partial(model.quasi, moments, scale)
         summary, variances = passes.map(kernel, each / scale, summary.parameters)
-    prior = estimate_prior(*variances, abundance, robust, unequal=True)
+    prior = estimate_prior(variances.variance, variances.df, abundance, robust, unequal=True)
     if prior is None:
         raise impossible
-    return summary, Shared(dispersion, scale, variances, prior)
+    tails = np.ones(len(abundance))
+    if heavy_tails:
+        tails = quasi.tail_factors(variances.pearson_ratio, summary.nobs - summary.rank, prior.df)
+    return summary, Shared(dispersion, scale, variances, prior, tails)
