@@ -306,4 +306,4 @@ except tg.TidygeneError as error:
     result = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    assert 'pip install "tidygene[plot]"' in result.stdout
+    assert "pip install altair vl-convert-python" in result.stdout

@@ -1,4 +1,4 @@
-"""Altair charts of result tables and of fits. They need ``pip install "tidygene[plot]"``."""
+"""Altair charts of result tables and of fits. They need the ``altair`` package."""
 
 from tidygene.plot.chosen import diagnostics, genes
 from tidygene.plot.patterns import heatmap, samples

@@ -38,8 +38,14 @@ DOTS = {"filled": True, **WITH_NULLS}
 
 MOST_PANELS = 120
 _MOST_IN_LEGEND = 24
-_ENDS_SCRIPT = "(?i)<(/script|!--)"
-_JOINER = "\u2060"
+_ENDS_SCRIPT = "<((?i:/script)|!--)"
+_CONTROL = "[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]"
+# Vega looks labels up in JavaScript objects, every one of which already has these properties.
+_RESERVED = (
+    "^(constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|toLocaleString|toString"
+    "|valueOf|__proto__|__(define|lookup)[GS]etter__)$"
+)
+_JOINER = "\u2060"  # invisible
 
 
 class _Altair:
@@ -51,7 +57,9 @@ class _Altair:
         try:
             module = import_module("altair")
         except ImportError as error:
-            raise TidygeneError('Plots need Altair. Run: pip install "tidygene[plot]"') from error
+            raise TidygeneError(
+                "Plots need Altair. Run: pip install altair vl-convert-python"
+            ) from error
         return getattr(module, name)
 
 
@@ -59,17 +67,20 @@ alt: Any = _Altair()
 
 
 def inert(words: str) -> str:
-    """Text that cannot end the script that Altair pastes it into, unescaped, in an HTML page.
+    """Text that is safe in a chart, and still differs from other text.
 
-    It looks the same: the character that is put in is invisible.
+    A control character, which SVG forbids, is written as ``<U+0001>``. An invisible character is
+    put into text that would end the script of an HTML page, or that JavaScript reserves.
     """
-    return re.sub(_ENDS_SCRIPT, f"<{_JOINER}\\1", words)
+    words = re.sub(_CONTROL, lambda match: f"<U+{ord(match[0]):04X}>", words)
+    words = re.sub(_ENDS_SCRIPT, f"<{_JOINER}\\1", words)
+    return words + _JOINER if re.match(_RESERVED, words) else words
 
 
 def title_of(*names: str) -> str:
     """Columns' names as the title of an axis, legend or tooltip."""
     # Vega-Lite pastes titles into expressions, and does not escape backslashes or line breaks.
-    words = " ".join(inert(" / ".join(names)).replace("\\", "\u2216").split())
+    words = inert(" ".join(" / ".join(names).replace("\\", "\u2216").split()))
     # A tooltip shows a row of one of these names as a heading, or fetches it as a picture.
     return words + _JOINER if words in ("title", "image") else words
 
@@ -80,12 +91,17 @@ def text(columns: pl.DataFrame, default: str = "") -> pl.Series:
         return pl.repeat(default, columns.height, eager=True)
     parts = pl.DataFrame({str(i): _as_text(column) for i, column in enumerate(columns)})
     joined = parts.select(pl.concat_str(pl.all().fill_null("null"), separator=" / ")).to_series()
-    return joined.str.replace_all(_ENDS_SCRIPT, f"<{_JOINER}$1")
+    unsafe = joined.filter(joined.str.contains(f"{_ENDS_SCRIPT}|{_CONTROL}|{_RESERVED}")).unique()
+    return joined.replace({label: inert(label) for label in unsafe})
 
 
 def _as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
         return pl.Series(list(map(str, column.to_list())), dtype=pl.String)
+    if isinstance(column.dtype, pl.Datetime):
+        return column.dt.to_string("%F %T%.f" + ("%:z" if column.dtype.time_zone else ""))
+    if column.dtype == pl.Time:
+        return column.dt.to_string("%T%.f")
     return column.cast(pl.String)
 
 
@@ -114,20 +130,28 @@ def layer(name: str) -> Any:
     return alt.Chart().transform_filter(test)
 
 
-def inline(layers: Mapping[str, pl.DataFrame]) -> dict[str, Any]:
+def _extra_digits(frame: pl.DataFrame, field: str) -> int:
+    """How many leading digits a panel's values share, as at a mean of 1e9 and an SD of 1."""
+    value = pl.col(field).filter(pl.col(field).is_finite())
+    shared = (value.abs().max() / (value.max() - value.min())).log10().fill_nan(0).clip(0, 11)
+    return int(frame.group_by("panel").agg(digits=shared).select(pl.max("digits")).item() or 0)
+
+
+def inline(layers: Mapping[str, pl.DataFrame], exact: Sequence[str] = ()) -> dict[str, Any]:
     """The rows of all layers as one data set, which is what a facet needs.
 
     Altair limits the rows of a frame, but not of plain records, so no setting has to change.
+    To keep the file small, numbers are rounded far below a pixel, except in the ``exact`` fields.
     """
     records = []
     for name, frame in layers.items():
         numbers = pl.selectors.float()
         # Through text, because rounding a tiny p-value in binary leaves a long tail of digits.
-        short = [
-            pl.Series(column.name, list(map("{:.6g}".format, column.to_numpy()))).cast(pl.Float64)
-            for column in frame.select(numbers.cast(pl.Float64))
-        ]
-        frame = frame.with_columns(short).with_columns(pl.when(numbers.is_finite()).then(numbers))
+        for column in frame.select(numbers.exclude(exact)):
+            style = f".{6 + _extra_digits(frame, column.name)}g"
+            short = [format(value, style) for value in column.to_numpy()]
+            frame = frame.with_columns(pl.Series(column.name, short).cast(pl.Float64))
+        frame = frame.with_columns(pl.when(numbers.is_finite()).then(numbers))
         records += (
             frame if name == "points" else frame.with_columns(layer=pl.lit(name))
         ).to_dicts()
@@ -147,13 +171,13 @@ def axis(field: str, title: str, **scale: Any) -> dict[str, Any]:
 
 def tooltips(frame: pl.DataFrame, **titles: str) -> list[dict[str, Any]]:
     """Those of the fields that the frame has, under these titles."""
-    number = {"type": "quantitative", "format": ".4~g"}
-    return [
-        {"field": field, "title": title}
-        | (number if frame.schema[field].is_float() else {"type": "nominal"})
-        for field, title in titles.items()
-        if field in frame.columns
-    ]
+    tips = []
+    for field in filter(frame.columns.__contains__, titles):
+        tip = {"field": field, "title": titles[field], "type": "nominal"}
+        if frame.schema[field].is_float():
+            tip |= {"type": "quantitative", "format": f".{4 + _extra_digits(frame, field)}~g"}
+        tips.append(tip)
+    return tips
 
 
 def colors(field: str, title: str, levels: Sequence[str] | None) -> dict[str, Any]:

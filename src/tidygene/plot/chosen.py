@@ -49,16 +49,16 @@ def genes(
     rows = rows.with_columns(line=pl.concat_str(pl.lit(""), *factors, separator="|"))
 
     y_title = fit_data.scale_title(fit._fitted[0])
-    titles = {name: canvas.title_of(variable.name) for name, variable in shown.items()}
+    titles = {name: variable.title for name, variable in shown.items()}
     encoding: dict[str, Any] = {}
     symbols: dict[str, Any] = {}
     if hue is not None:
-        symbols = canvas.symbols("color", titles["color"], _levels(hue, rows["color"]))
+        symbols = hue.symbols(_levels(hue, rows["color"]))
         encoding["color"] = symbols["color"]
     numeric = across is not None and across.levels is None
     unplaced = ""
-    if numeric:
-        encoding["x"] = axis("x", titles["x"])
+    if across is not None and numeric:
+        encoding["x"] = across.units.applied_to(axis("x", across.title), "axis")
         rows, unplaced = crowding.drawable(rows, "x")
     else:
         rows = rows if across else rows.with_columns(x=pl.lit("all samples"))
@@ -73,6 +73,7 @@ def genes(
         rows = _side_by_side(rows, hue)
     kept = ["panel", "x", *(["color"] if hue else [])]
     points = rows.select(*kept, "gene", "sample", "value", "fitted", *["jitter"] * (not numeric))
+    points = points.with_columns(v.labels(points[n]).alias(f"{n}_label") for n, v in shown.items())
     spread = pl.col("x" if numeric else "jitter")
     points, thinned = crowding.thin(points, spread, pl.col("value"))
     joined = numeric and all(variable.levels for variable in others)
@@ -81,7 +82,8 @@ def genes(
     fitted = fitted.select(*kept, "fitted", *grouping).drop_nulls("fitted")
     fitted = fitted.unique(maintain_order=True)
 
-    tips = {"gene": fit_data.gene_title(fit), "sample": fit_data.sample_title(fit), **titles}
+    tips = {"gene": fit_data.gene_title(fit), "sample": fit_data.sample_title(fit)}
+    tips |= {f"{name}_label": title for name, title in titles.items()}
     dots = layer("points").mark_point(color=BLUE, size=36, opacity=0.65, **canvas.DOTS)
     dots = dots.encode(
         **encoding | symbols,
@@ -101,7 +103,7 @@ def genes(
         model = model.encode(xOffset=alt.XOffset("offset:Q", scale={"domain": [0, 1]}))
     notes = [f"{'Lines' if joined else 'Dashes'} are fitted values.", thinned, lost, unplaced]
     title = canvas.heading(_title(fit, panels), notes)
-    data = canvas.inline({"points": points, "fitted": fitted})
+    data = canvas.inline({"points": points, "fitted": fitted}, exact=["x", "color"])
     return canvas.assemble([dots, model], data, panels, title, free="y")
 
 
@@ -155,7 +157,7 @@ def diagnostics(fit: AnyFit, genes: Genes = None) -> Chart:
 
 
 def _title(fit: AnyFit, panels: Sequence[str]) -> str:
-    formula = fit._fitted[0].design.formula.text
+    formula = " ".join(fit._fitted[0].design.formula.text.split())
     formula = formula if len(formula) < 70 else f"{formula[:67]}..."
     return f"{panels[0]}: {formula}" if len(panels) == 1 and panels[0] else formula
 

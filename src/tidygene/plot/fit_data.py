@@ -19,7 +19,9 @@ from tidygene.fits.linear_stratum import LinearStratum
 from tidygene.fits.results import CountFit, LinearFit
 from tidygene.frames.convert import Table, to_polars
 from tidygene.frames.roles import check_columns, pick
-from tidygene.plot.canvas import inert, text, title_of
+from tidygene.frames.variables import covariate
+from tidygene.plot.canvas import inert, symbols, text, title_of
+from tidygene.plot.units import Units
 
 AnyFit: TypeAlias = LinearFit | CountFit
 AnyStratum: TypeAlias = LinearStratum | CountStratum
@@ -147,45 +149,66 @@ class Variable:
 
     name: str
     levels: list[str] | None
-    """None for numbers."""
+    """None for numbers and times."""
+    units: Units
 
     @classmethod
     def named(cls, fit: AnyFit, name: str) -> "Variable":
         """Any column. One that the model takes as a factor keeps the model's order of levels."""
         if not isinstance(name, str):
             raise ArgumentError(f"Expected the name of a column, not {name!r}.")
+        schema = fit._dataset.source.collect_schema()
+        check_columns(schema, [name])
         levels: list[str] = []
+        largest = []
         for stratum in fit._fitted:
             design = stratum.design
             value = {**design.probe, **design.shared}.get(name)
             if value is None:
                 column = _looked_up(fit, stratum, name)
-                if column.dtype.is_numeric():
-                    return cls(name, None)
-                levels += text(column.unique().sort(nulls_last=True).to_frame()).to_list()
-            elif isinstance(value, Factor):
+                if not (column.dtype.is_numeric() or column.dtype.is_temporal()):
+                    levels += text(column.unique().sort(nulls_last=True).to_frame()).to_list()
+                    continue
+                value = covariate(column, False)
+            if isinstance(value, Factor):
                 coded = (c.levels for a, c in design.codings.items() if a.variables == (name,))
                 order = [level for level in next(coded, ()) if level in value.levels]
                 levels += (inert(level_label(level)) for level in (*order, *value.used()))
             else:
-                return cls(name, None)
-        return cls(name, list(dict.fromkeys(levels)))
+                largest.append(float(np.fmax.reduce(abs(value), axis=None, initial=0)))
+        units = Units.of(schema[name], max(largest)) if largest else Units(pl.String())
+        return cls(name, None if largest else list(dict.fromkeys(levels)), units)
+
+    @property
+    def title(self) -> str:
+        """Its name and any unit, for an axis, legend or tooltip."""
+        return title_of(self.name + self.units.suffix)
+
+    def symbols(self, levels: Sequence[str] | None) -> dict[str, Any]:
+        """The encodings of points whose field ``color`` holds it."""
+        encodings = symbols("color", self.title, levels)
+        return encodings | {"color": self.units.applied_to(encodings["color"], "legend")}
+
+    def labels(self, values: pl.Series) -> pl.Series:
+        """Some of its `values` as exact text, for tooltips."""
+        return self.units.labels(values) if self.levels is None else values
 
     def values(self, fit: AnyFit, stratum: AnyStratum, own: Any = None) -> pl.Series:
         """For each sample; or given some genes' own variables, for each gene and then sample."""
         value = {**(own or {}), **stratum.design.shared}.get(self.name)
         if value is None:
             column = _looked_up(fit, stratum, self.name)
-            return column.cast(pl.Float64) if self.levels is None else text(column.to_frame())
+            if self.levels is not None:
+                return text(column.to_frame())
+            value = covariate(column, False)
         if isinstance(value, Factor):
             names = pl.Series([*(inert(level_label(level)) for level in value.levels), None])
             return names.gather(value.codes.T.ravel().astype(np.int64))
-        return pl.Series(value.T.ravel(), dtype=pl.Float64, nan_to_null=True)
+        return pl.Series(value.T.ravel() * self.units.factor, nan_to_null=True)
 
 
 def _looked_up(fit: AnyFit, stratum: AnyStratum, name: str) -> pl.Series:
     dataset, panel = fit._dataset, stratum.panel
-    check_columns(dataset.source.collect_schema(), [name])
     if not dataset.roles.sample:
         raise ArgumentError(f"{quote(name)} is not in the formula. To use it, fit with sample=.")
     found = dataset.look_up(panel, pick(panel.sheet.table, dataset.roles.sample), [name])

@@ -54,6 +54,7 @@ def samples(fit: AnyFit, *, color: str | None = None, top: int = 500) -> Chart:
         columns["panel"] = f"{name} ({', '.join(explained)})"
         if hue is not None:
             columns["color"] = hue.values(fit, stratum)
+            columns["color_label"] = hue.labels(columns["color"])
         if (weights := stratum.sample_weights()) is not None:
             columns["weight"] = weights
         frames.append(pl.DataFrame(columns))
@@ -75,8 +76,8 @@ def samples(fit: AnyFit, *, color: str | None = None, top: int = 500) -> Chart:
     tips = {"sample": fit_data.sample_title(fit), "weight": "sample weight"}
     dots = layer("points").mark_point(color=BLUE, size=70, opacity=0.9, **canvas.DOTS)
     if hue is not None:
-        tips["color"] = canvas.title_of(hue.name)
-        dots = dots.encode(**canvas.symbols("color", tips["color"], hue.levels))
+        tips["color_label"] = hue.title
+        dots = dots.encode(**hue.symbols(hue.levels))
     if weighted:
         dots = dots.encode(size=alt.Size("weight:Q", title="Weight", scale={"range": [10, 160]}))
     marks = [
@@ -90,7 +91,7 @@ def samples(fit: AnyFit, *, color: str | None = None, top: int = 500) -> Chart:
         "Missing values take the gene's mean." if filled else "",
         f"Not shown: {counted(skipped, 'stratum')} with too little data." if skipped else "",
     ]
-    data = canvas.inline({"points": points, "names": names})
+    data = canvas.inline({"points": points, "names": names}, exact=["color"])
     return canvas.assemble(marks, data, panels, canvas.heading("Samples", notes), free="xy")
 
 
@@ -124,11 +125,13 @@ def heatmap(
         chosen, names = fit_data.chosen_in(stratum, wanted)
         block = np.full((stratum.design.samples, len(wanted)), np.nan)
         if chosen.any():
-            values = _centered(_displayed(stratum, chosen))
-            spread = np.sqrt(_variances(values)) if scale else 1
+            values = _displayed(stratum, chosen)
+            centered = _centered(values)
+            spread = np.sqrt(_variances(centered)) if scale else 1
             # A constant gene's rounding error must not be scaled up into a pattern.
-            block[:, names.cast(pl.Enum(wanted)).to_physical()] = values / np.where(
-                spread > 1e-10, spread, 1
+            varies = spread > 1e-13 * np.fmax.reduce(abs(values), axis=0)
+            block[:, names.cast(pl.Enum(wanted)).to_physical()] = centered / np.where(
+                varies, spread, 1
             )
         sheet = _ordered_samples(fit, stratum, hue)
         blocks.append(block[sheet["row"]])
@@ -136,7 +139,7 @@ def heatmap(
     matrix, sheet = np.vstack(blocks), pl.concat(sheets)
     place = np.arange(matrix.size)
     cells = sheet.select("panel", "sample")[place // len(wanted)].with_columns(
-        gene=pl.Series(wanted).gather(place % len(wanted)), value=matrix.ravel().round(3)
+        gene=pl.Series(wanted).gather(place % len(wanted)), value=matrix.ravel()
     )
     order = [wanted[i] for i in _similar_together(matrix)] if cluster else wanted
     limit = float(np.quantile(abs(np.nan_to_num(matrix)), 0.99)) or 1
@@ -159,7 +162,7 @@ def _tiles(
     widest = max(sheet["panel"].value_counts()["count"])
     width, height = min(22, 720 / across / widest), min(14, 900 / len(order))
     # The space keeps the strip apart from any gene of the same name.
-    strip = [] if hue is None else [f"{canvas.title_of(hue.name)} "]
+    strip = [] if hue is None else [f"{hue.title} "]
     sample_title = fit_data.sample_title(fit)
     x = alt.X("sample:N", sort=None, title=sample_title, axis=_band_axis(width))
     y = alt.Y("gene:N", scale={"domain": strip + order}, title=None, axis=_band_axis(height))
@@ -173,9 +176,11 @@ def _tiles(
     marks.append(base.mark_rect(aria=False).encode(fill=fill))
     layers = {"points": cells}
     if hue is not None:
-        layers["strip"] = sheet.with_columns(gene=pl.lit(strip[0]))
-        color = canvas.colors("color", strip[0], hue.levels)
-        tooltip = canvas.tooltips(sheet, sample=sample_title, color=strip[0])
+        layers["strip"] = sheet.with_columns(
+            gene=pl.lit(strip[0]), label=hue.labels(sheet["color"])
+        )
+        color = hue.symbols(hue.levels)["color"]
+        tooltip = canvas.tooltips(layers["strip"], sample=sample_title, label=strip[0])
         band = layer("strip").mark_rect(yOffset=-3, **canvas.WITH_NULLS)
         marks.append(band.encode(x=x, y=y, color=color, tooltip=tooltip))
     gaps = cells["value"].null_count()
@@ -183,7 +188,13 @@ def _tiles(
     title = canvas.heading(counted(len(order), "gene"), [*notes, fit_data.unfitted_note(fit)])
     size = ({"step": width}, {"step": height})
     return canvas.assemble(
-        marks, canvas.inline(layers), panels, title, free="x", size=size, columns=across
+        marks,
+        canvas.inline(layers, exact=["color"]),
+        panels,
+        title,
+        free="x",
+        size=size,
+        columns=across,
     )
 
 
