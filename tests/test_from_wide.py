@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import polars as pl
 import pytest
@@ -214,3 +216,47 @@ def test_a_counters_summary_rows_are_refused_with_a_filter_that_works(name, dtyp
 
 def test_genes_may_resemble_summary_rows():
     assert from_wide(VALUES.with_columns(gene=pl.Series(["N_ras", "ambiguous"]))).height == 4
+
+
+@pytest.mark.parametrize("first", ["\twt-1", " wt-1", '\t"wt-1"', "\ufeffWT.1", "wt-1"])
+@pytest.mark.parametrize("by_first", [True, False])
+@pytest.mark.parametrize("sheet", [pl.DataFrame({"sample": ["wt-1", "wt-2"]}), None])
+def test_a_short_header_is_refused_however_its_first_name_is_spelt(first, by_first, sheet):
+    shifted = pl.DataFrame({first: ["a", "b"], "wt-2": [1, 2]})
+    with pytest.raises(TidygeneError, match=r"write\.table"):
+        from_wide(shifted, sheet, by=first if by_first else "gene")
+
+
+def test_made_up_column_names_are_no_shifted_header():
+    values = pl.read_csv(b"a,1,2\nb,3,4\n", has_header=False)
+    assert from_wide(values, by=values.columns[0]).height == 4
+
+
+@pytest.mark.parametrize(
+    ("header", "hint"),
+    [
+        (r"D:\ko_10_pilot\wt_1.raw", "wt_1"),
+        ("/data/wt_10/20240101_wt_1.mzML", "wt_1"),
+        ("/data/wt_1/wt_10.d", "wt_10"),
+        ("/data/run_wt_1_2.raw", "wt_1"),
+        ("/data/wt_1_b.raw", "wt_1_b"),
+        ("salmon/ko_10/quant.sf", "ko_10"),
+        ("/data/wt_1_vs_ko/wt_3.raw", None),
+        ("/data/wt_100.raw", None),
+        ("/data/wt_1_and_ko_10.raw", None),
+        ("wt_2", None),
+    ],
+)
+def test_a_hint_names_the_right_sample_or_none(header, hint):
+    sheet = pl.DataFrame({"sample": ["wt_1", "wt_10", "wt_12", "ko_10", "wt_1_b"]})
+    with pytest.raises(DataError) as error:
+        from_wide(pl.DataFrame({"gene": ["a"], header: [1.0]}), sheet)
+    hints = re.findall('close to the sheet\'s "(.*)"', str(error.value))
+    assert hints == ([hint] if hint else [])
+
+
+def test_no_hint_gives_one_sample_to_two_columns():
+    values = pl.DataFrame({"gene": ["a"], "wt_1.raw": [1.0], "ko_1.raw": [2.0]})
+    with pytest.raises(DataError, match="unmatched samples are") as error:
+        from_wide(values, pl.DataFrame({"sample": [1, 2]}))
+    assert "close to" not in str(error.value)

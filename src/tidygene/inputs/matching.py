@@ -1,8 +1,9 @@
 """Decide which columns of a wide table are samples, and find their rows in a sample sheet."""
 
-import difflib
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import combinations
 
 import polars as pl
 
@@ -17,6 +18,8 @@ _ANNOTATION_WORD = re.compile(
     r"exons|transcripts|probes|peptides?|psms?|proteins|coverage|score|mw|kda|mass"
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+# The names that polars, pandas and R make up for the columns of a file with no header.
+_READERS_NAMES = ("#", "column#", "v#", "field#", "unnamed#", "duplicated#")
 _INTEGER = re.compile(r"[+-]?\d{1,30}(?=(\.0+)?$)")
 
 
@@ -43,9 +46,19 @@ def match_samples(
     return rows
 
 
-def is_sample(name: str, key: pl.Series) -> bool:
-    """Whether a column of this name would match a row of the sheet."""
-    return (_as_integer(name) if key.dtype.is_numeric() else name) in _labels(key)
+def is_named_as_sample(name: str, table: pl.DataFrame, key: pl.Series | None) -> bool:
+    """Whether a column has a sample's name, allowing for padding, quotes and case.
+
+    Without a sheet, the evidence is a column of numbers whose name differs only in its digits.
+    """
+    others = [column for column in table if column.name != name]
+    if key is None:
+        pattern = _without_digits(name)
+        alike = (column for column in others if _without_digits(column.name) == pattern)
+        is_numbered = "#" in pattern and pattern not in _READERS_NAMES
+        return is_numbered and any(column.dtype.is_numeric() for column in alike)
+    awaited = set(_labels(key)) - {column.name for column in others}
+    return name in awaited or _skeleton(name) in set(map(_skeleton, awaited)) - {""}
 
 
 def guess_samples(columns: Sequence[pl.Series], *, trust_numbers: bool) -> list[str]:
@@ -156,17 +169,48 @@ def _named_like_annotation(name: str) -> bool:
 
 
 def _skeleton(name: str) -> str:
-    """What survives R's ``make.names``, padding and changes of case."""
-    return re.sub(r"^x?0*(?=\d)", "", re.sub(r"[\W_]", "", name.casefold()))
+    """What survives R's ``make.names``, padding and changes of case. ``1_2`` is not ``12``."""
+    runs = re.findall(r"\d+|[^\W\d_]+", name.casefold())
+    spelt = "".join(f"{run.lstrip('0') or 0}." if run.isdecimal() else run for run in runs)
+    return re.sub(r"^x(?=\d)", "", spelt)
 
 
-def _near_match(name: str, unused: Sequence[str]) -> str | None:
-    skeletons = {_skeleton(label): label for label in unused}
-    wanted = _skeleton(name)
-    inside = [skeleton for skeleton in skeletons if len(skeleton) > 1 and skeleton in wanted]
-    nearest = max(inside, key=len, default=None)
-    nearest = nearest or next(iter(difflib.get_close_matches(wanted, skeletons, n=1)), None)
-    return skeletons.get(wanted) or (None if nearest is None else skeletons[nearest])
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+\.", "#", _skeleton(name))
+
+
+def _near_match(name: str, labels: dict[str, list[str]]) -> str | None:
+    """The one label that a column's name, its file's name or one of its folders spells out.
+
+    ``labels`` holds the sheet's labels by skeleton. A name that is merely similar is no match:
+    ``wt_1`` and ``wt_10`` are different samples.
+    """
+    *folders, file = re.split(r"[/\\]", name)
+    words = re.findall(r"[^\W_]+", file)
+    spans = {
+        (start, stop): skeleton
+        for start, stop in combinations(range(len(words) + 1), 2)
+        if (skeleton := _skeleton(" ".join(words[start:stop]))) in labels
+    }
+    in_file = [
+        skeleton
+        for span, skeleton in spans.items()
+        if not any(other != span and other[0] <= span[0] and span[1] <= other[1] for other in spans)
+    ]
+    for skeletons in ([_skeleton(name)], in_file, map(_skeleton, folders)):
+        if found := {label for skeleton in skeletons for label in labels.get(skeleton, [])}:
+            return found.pop() if len(found) == 1 else None
+    return None
+
+
+def _near_matches(strays: Sequence[str], unused: Sequence[str]) -> dict[str, str]:
+    """The unused label that each column seems to mean, unless several columns seem to mean it."""
+    labels: dict[str, list[str]] = {}
+    for label in filter(_skeleton, unused):
+        labels.setdefault(_skeleton(label), []).append(label)
+    near = {name: match for name in strays if (match := _near_match(name, labels))}
+    claims = Counter(near.values())
+    return {name: label for name, label in near.items() if claims[label] == 1}
 
 
 def _no_sheet_row(
@@ -176,9 +220,9 @@ def _no_sheet_row(
         f"The sample sheet's {quote(key)} has no row for {counted(len(strays), 'column')} "
         f"of values: {listing(strays)}."
     ]
-    near = {name: label for name in strays[:5] if (label := _near_match(name, unused))}
-    lines += [f"{quote(name)} is close to the sheet's {quote(to)}." for name, to in near.items()]
-    if unused and not near:
+    near = list(_near_matches(strays, unused).items())
+    lines += [f"{quote(name)} is close to the sheet's {quote(to)}." for name, to in near[:5]]
+    if unused and len(near) < len(strays):
         lines.append(f"The sheet's unmatched samples are {listing(unused)}.")
     if any("_duplicated_" in name for name in strays):
         lines.append('Polars adds "_duplicated_" to a name that a file\'s header repeats.')

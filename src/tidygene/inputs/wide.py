@@ -22,7 +22,7 @@ from tidygene.inputs.long import (
     lengthen,
     names_of,
 )
-from tidygene.inputs.matching import guess_samples, is_sample, match_samples
+from tidygene.inputs.matching import guess_samples, is_named_as_sample, match_samples
 
 # What polars and pandas call a column whose header is blank.
 _NAMELESS = re.compile(r"(_duplicated_\d+|__UNNAMED__\d+|Unnamed: \d+)?")
@@ -106,7 +106,7 @@ def _read(
     table = to_polars(source, what)
     if table.is_empty() and any("\r" in name for name in table.columns):
         raise DataError(f'{what} was read as one line.\nGive read_csv eol_char="\\r".')
-    if samples is not None and table.width:
+    if argument == "by" and table.width:
         _check_not_shifted(table, keys, samples, has_index=is_pandas(source))
     if len(keys) == 1 and keys[0] not in table.columns and table.width:
         table = _name_the_ids(table, source, keys[0], what, argument)
@@ -121,20 +121,20 @@ def _read(
 
 
 def _check_not_shifted(
-    table: pl.DataFrame, keys: list[str], samples: pl.Series, *, has_index: bool
+    table: pl.DataFrame, keys: list[str], samples: pl.Series | None, *, has_index: bool
 ) -> None:
     """IDs under a sample's name mean that every sample has its neighbour's values."""
     for key in keys:
-        if key in table.columns and is_sample(key, samples):
+        if key in table.columns and is_named_as_sample(key, table, samples):
             raise DataError(
-                f"by= names {quote(key)}, which is a sample in the sheet, so it cannot hold the "
-                f"gene IDs.\n{_SHIFTED}"
+                f"by= names {quote(key)}, which is named like a sample, so it cannot hold the "
+                f"gene IDs. If it does, rename it.\n{_SHIFTED}"
             )
     first = table.to_series()
     if keys[0] in table.columns or _NAMELESS.fullmatch(first.name):
         return
     like_ids = is_text(first) or (first.dtype.is_integer() and not has_index)
-    if like_ids and is_sample(first.name, samples) and first.is_unique().all():
+    if like_ids and is_named_as_sample(first.name, table, samples) and first.is_unique().all():
         raise ArgumentError(
             f"values has no column {quote(keys[0])}, which by= names. Its first column is named "
             f"after the sample {quote(first.name)}, but may hold IDs: "
