@@ -182,7 +182,7 @@ def test_ambiguous_names_are_refused():
         fitted.contrast("a-b")
     fitted = fit("lm", DATA.with_columns(sex.replace("f", "a")), "y ~ group + sex")
     with pytest.raises(DesignError, match="two factors"):
-        fitted.contrast("b - a")
+        fitted.contrast("(b + c) / 2 - a")
 
 
 @pytest.mark.parametrize(

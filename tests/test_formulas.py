@@ -348,3 +348,15 @@ def test_a_float32_column_compares_as_it_reads(test):
         fit("lm", d, f"y ~ I({test})").tidy() for d in (data, data.cast({"dose": pl.Float32}))
     )
     assert narrow.equals(wide)
+
+
+@every_model
+def test_a_function_may_name_its_r_package(model):
+    formula = "y ~ splines::ns(x, 2) * C(sex, stats::contr.sum) + base::log(age)"
+    ours = fit(model, DATA, formula)
+    plain = fit(model, DATA, "y ~ ns(x, 2) * C(sex, contr.sum) + log(age)")
+    assert_same_numbers(ours.tidy(), plain.tidy())
+    assert "splines::ns(x, 2)[1]" in labels(ours.tidy())
+    assert_same_numbers(ours.anova(drop="sex:splines::ns(x, 2)"), plain.anova(drop="x:sex"))
+    with pytest.raises(FormulaError, match='"rms::rcs" is not a function'):
+        fit(model, DATA, "y ~ rms::rcs(x, 3)")

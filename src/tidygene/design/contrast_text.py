@@ -11,13 +11,15 @@ from tidygene.design.contrasts import Contrast, level_points
 from tidygene.design.formula import source_of
 from tidygene.design.matrix import Design
 from tidygene.design.syntax import NUMBER
-from tidygene.errors import ArgumentError, DesignError, LevelError, quote, suggestion
+from tidygene.errors import ArgumentError, DesignError, LevelError, listing, quote, suggestion
 
 Written = str | Contrast | Mapping[str, float]
 Contrasts = Written | Sequence[Written] | Mapping[str, Written]
 
 _MOST_WORDS = 600
 _ARITHMETIC = re.compile(rf"[-+*/()]|{NUMBER}(?![\w.])")
+_SIGNED_NUMBER = re.compile(rf"[-+]?{NUMBER}")
+_MINUS = re.compile(r"\s+-\s+|(?<=\d)-(?=\d)")
 _SUFFIX = r"[-+]\d+(?![\d.eE]|\s*[*/])"
 """In a stratum that lacks it, ``wt-1`` is an unknown level, not ``wt`` less one."""
 
@@ -68,7 +70,7 @@ def read(design: Design, contrast: Written) -> Contrast:
         return contrast
     vocabulary = _vocabulary(design)
     if isinstance(contrast, str):
-        found = _read_text(contrast, vocabulary)
+        found = _read_pair(design, contrast, vocabulary) or _read_text(contrast, vocabulary)
     else:
         found = sum((_look_up(name, vocabulary) * w for name, w in contrast.items()), Contrast(()))
     labels = [part for _, part in found.parts if isinstance(part, str)]
@@ -88,7 +90,7 @@ def _vocabulary(design: Design) -> dict[str, Contrast | str]:
     for atom, coding in design.codings.items():
         interacts = any(len(term) > 1 and atom in term for term in design.formula.terms)
         for level, point in level_points(coding).items():
-            if level.strip() and not _ARITHMETIC.fullmatch(level.lstrip("-+") or level):
+            if level.strip():
                 shared = f"is a level of two factors. Write it as factor[{level}], or with tg.at."
                 bare[level] = shared if level in bare else point
             # Without an intercept this name is a coefficient, taken at the others' baseline.
@@ -112,15 +114,51 @@ def _look_up(name: str, vocabulary: Mapping[str, Contrast | str]) -> Contrast:
     return contrast
 
 
+def _read_pair(
+    design: Design, text: str, vocabulary: Mapping[str, Contrast | str]
+) -> Contrast | None:
+    """One level less another of the same factor, as ``pairwise`` labels them, if the text is that.
+
+    Only here is a bare number a level, as in ``24 - 6``. Anywhere else it is a weight.
+    """
+    text = text.strip()
+    if text in vocabulary:
+        return None
+    splits = [(text[: minus.start()], text[minus.end() :]) for minus in _MINUS.finditer(text)]
+    splits = [sides for sides in splits if not set(sides) & set(design.labels)]
+    readings = {
+        atom.label: points[first] - points[second]
+        for atom, points in ((a, level_points(coding)) for a, coding in design.codings.items())
+        for first, second in splits
+        if first in points and second in points
+    }
+    if len(readings) > 1:
+        raise ArgumentError(
+            f"{quote(text)} compares levels of two factors or more: {listing(readings)}. "
+            "Write each as factor[level], or with tg.at."
+        )
+    if readings:
+        return readings.popitem()[1]
+    for sides in splits:
+        names = [side for side in sides if not _SIGNED_NUMBER.fullmatch(side)]
+        if len(names) < 2 and all(name in vocabulary for name in names):
+            raise LevelError(
+                f"No factor has both the levels {listing(sides)}. A number that is not a level "
+                "cannot be subtracted: to test against a smallest effect, pass threshold=."
+            )
+    return None
+
+
 def _read_text(text: str, vocabulary: Mapping[str, Contrast | str]) -> Contrast:
     # Labels may hold any text, so they are matched first, the longest before the shorter.
-    options = "|".join(map(re.escape, sorted(vocabulary, key=len, reverse=True)))
+    names = [name for name in vocabulary if not _ARITHMETIC.fullmatch(name.lstrip("-+") or name)]
+    options = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     label = re.compile(rf"({options})(?=$|[\s\-+*/()=])(?!{_SUFFIX})|`([^`]+)`")
     parts: list[Contrast] = []
     words, rest = [], text.strip()
     while rest:
         if match := label.match(rest):
-            _check_unambiguous(match[1], vocabulary)
+            _check_unambiguous(match[1], names)
             words.append(f"_{len(parts)}")
             parts.append(_look_up(match[1] or match[2], vocabulary))
         elif match := _ARITHMETIC.match(rest):
@@ -146,17 +184,17 @@ def _read_text(text: str, vocabulary: Mapping[str, Contrast | str]) -> Contrast:
     if not isinstance(result, Contrast):
         raise ArgumentError(
             f"{quote(text)} is not a weighted sum of coefficients or levels, such as "
-            '"(b + c) / 2 - a".'
+            '"(b + c) / 2 - a". Put a level that is a number in backticks.'
         )
     return result
 
 
-def _check_unambiguous(name: str | None, vocabulary: Mapping[str, Contrast | str]) -> None:
+def _check_unambiguous(name: str | None, names: Sequence[str]) -> None:
     """With levels ``a``, ``b`` and ``a-b``, the text ``a-b`` could be two things."""
     if name is None or name.endswith("]"):
         return
     pieces = [piece.strip() for piece in re.split(r"[-+]", name)]
-    if len(pieces) > 1 and all(piece in vocabulary for piece in pieces):
+    if len(pieces) > 1 and all(piece in names for piece in pieces):
         raise ArgumentError(
             f"{quote(name)} could be one name or arithmetic on several. Put names in backticks."
         )

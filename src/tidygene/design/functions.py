@@ -13,9 +13,9 @@ import numpy as np
 
 from tidygene.design import bases
 from tidygene.design.algebra import CODINGS
-from tidygene.design.values import Factor, labelled, level_label, missing, sorted_levels
+from tidygene.design.values import Factor, find_level, labelled, level_label, missing, sorted_levels
 from tidygene.engine.arrays import FloatArray
-from tidygene.errors import DataError, listing
+from tidygene.errors import DataError, listing, quote
 
 
 def numbers(value: Any) -> FloatArray:
@@ -46,7 +46,7 @@ def as_factor(value: Any) -> Factor:
 
 
 def _factor(x: Any, levels: Sequence[Any] | None = None) -> Factor:
-    factor = as_factor(x)
+    factor = replace(as_factor(x), has_positions=True)
     if levels is None:
         return factor
     if not isinstance(levels, list):
@@ -74,7 +74,23 @@ def _categorical(x: Any, contrasts: Any = None, levels: Sequence[Any] | None = N
 def _relevel(x: Any, ref: str | float) -> Factor:
     if not isinstance(ref, str | float | bool):
         raise TypeError("the baseline must be one level")
-    return replace(as_factor(x), baseline=ref)
+    factor = _factor(x)
+    levels = _baseline_first(factor)
+    if isinstance(ref, float) and ref in range(1, len(levels) + 1):
+        by_value, by_position = find_level(ref, levels), levels[int(ref) - 1]
+        if by_value is not None and by_value != by_position:
+            value, in_r = quote(level_label(by_value)), quote(level_label(by_position))
+            raise ValueError(
+                f"{ref:g} could be the level {value} or, as in R, the level in that position, "
+                f"{in_r}. Write the baseline in quotes: {value} or {in_r}"
+            )
+    return replace(factor, baseline=ref)
+
+
+def _baseline_first(factor: Factor) -> list[Any]:
+    """The levels in the order in which R numbers them."""
+    first = None if factor.baseline is None else find_level(factor.baseline, factor.levels)
+    return sorted(factor.levels, key=lambda level: level != first)
 
 
 def _if_else(test: Any, yes: Any, no: Any) -> FloatArray | Factor:
@@ -97,6 +113,13 @@ def is_among(value: Any, wanted: Sequence[Any]) -> Factor:
 def _as_numeric(x: Any) -> FloatArray:
     if not isinstance(x, Factor):
         return numbers(x)
+    for position, level in enumerate(_baseline_first(x) if x.has_positions else (), start=1):
+        if level_label(level) != str(position):
+            raise ValueError(
+                f"the level {quote(level_label(level))} could count as its value or, as in R, as "
+                f"its position, {position}. Use a numeric column that holds the one you mean; "
+                'rank("dense") gives positions'
+            )
     return np.array([*map(float, x.levels), np.nan])[x.codes]
 
 
@@ -168,7 +191,7 @@ _POOLING: dict[str, Callable[..., Any]] = {
 _FACTORS: dict[str, Callable[..., Any]] = {
     "C": _categorical,
     "factor": _factor,
-    "as.factor": as_factor,
+    "as.factor": lambda x: _factor(x),
     "relevel": _relevel,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -1,5 +1,6 @@
 """Find the coefficients or terms that a user names."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import product
 
@@ -43,7 +44,7 @@ def find_term(design: Design, name: str) -> Term | None:
     label = find_label(name, list(terms))
     if label is not None:
         return terms[label]
-    parts = _plain(name).split(":")
+    parts = re.split("(?<!:):(?!:)", _plain(name))  # not at the :: of splines::ns
     for term in terms.values():
         # A variable's name may stand for its atom, as batch does in C(batch):group.
         names = [{_plain(atom.label), *map(_plain, atom.variables[:1])} for atom in term]

@@ -14,9 +14,11 @@ MOST_NESTING = 30
 MOST_OPERATORS = 100
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# These packages of R hold the functions that we know, so splines::ns is ns. Labels keep the prefix.
+_PACKAGE = r"(?:base|stats|splines):::?(?=[\w.]+\s*\(|contr\.)"
 _TOKEN = re.compile(
     rf"""\s*(?:(?P<number>{NUMBER})(?![\w.])
-    |(?P<name>(?:[^\W\d]|\.(?!\d))[\w.]*)
+    |(?:{_PACKAGE})?(?P<name>(?:[^\W\d]|\.(?!\d))[\w.]*(?:::[\w.]+)?)
     |`(?P<quoted>[^`]+)`
     |(?P<text>"[^"]*"|'[^']*')
     |(?P<symbol>%in%|%/%|%%|\*\*|//|&&|\|\||[<>=!]=|[-+*/^%:~|&!<>=,()\[\]{{}}]))""",

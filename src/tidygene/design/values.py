@@ -19,6 +19,8 @@ class Factor:
     coding: str = "contr.treatment"
     baseline: Any = None
     """A level to put first."""
+    has_positions: bool = False
+    """Whether R would hold it as a factor, whose levels are numbered, and not as plain values."""
 
     @classmethod
     def of_flags(cls, flags: BoolArray, missing: BoolArray) -> "Factor":
