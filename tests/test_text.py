@@ -1,8 +1,12 @@
+import re
+
 import polars as pl
 import pytest
+from agreement import KEYS
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tidygene as tg
 from tidygene import DataError
 from tidygene.frames.text import check_levels, check_not_numbers, not_numeric
 
@@ -84,3 +88,48 @@ def test_any_numbers_are_spoilt_by_a_marker_and_any_text_has_a_message(numbers, 
     with pytest.raises(DataError):
         check_not_numbers(pl.Series("x", [*clean, "NA"]))
     assert isinstance(not_numeric(pl.Series("x", words, pl.String)), DataError)
+
+
+def with_covariate(values):
+    """Three genes, and a sample for each value."""
+    samples = pl.DataFrame({"x": values}).with_row_index("sample")
+    data = pl.DataFrame({"gene": ["a", "b", "c"]}).join(samples, how="cross")
+    return data.with_columns(count=pl.int_range(pl.len()) * 7 % 11 + 20)
+
+
+AGES = [str(age) for age in [*range(40, 66), *range(40, 53)]]
+WAYS_IN = {
+    "lm": lambda data: tg.lm(data, "count ~ x", **KEYS),
+    "without samples": lambda data: tg.lm(data.slice(1), "count ~ x", by="gene"),
+    "voom": lambda data: tg.voom(data.lazy(), "count ~ x", **KEYS),
+    "glm_nb": lambda data: tg.glm_nb(data, "count ~ x", **KEYS),
+    "filter_expressed": lambda data: tg.filter_expressed(data, "count ~ x", **KEYS),
+    "remove_effects": lambda data: tg.remove_effects(data, "count ~ x", remove="x", **KEYS),
+}
+
+
+@pytest.mark.parametrize("way_in", WAYS_IN)
+def test_ages_with_one_bound_are_no_factor(way_in):
+    with pytest.raises(DataError, match=r'numbers as text.*"90\+".*C\(x\)'):
+        WAYS_IN[way_in](with_covariate([*AGES, "90+"]))
+
+
+@pytest.mark.parametrize(
+    ("numbers", "odd"),
+    [
+        (AGES[:9], "ninety"),
+        (AGES[:12] * 3, ">89"),
+        (AGES[:12] * 3, "90 or older"),
+        (AGES * 9, "?!"),
+    ],
+)
+def test_other_odd_values_among_measurements_are_named(numbers, odd):
+    with pytest.raises(DataError, match=re.escape(f'Correct "{odd}"')):
+        WAYS_IN["lm"](with_covariate([*numbers, odd]))
+
+
+@pytest.mark.parametrize(
+    "levels", [[*"01234", "5+"], ["1", "3", "10", "30", "100", "vehicle"], AGES[:26]]
+)
+def test_repeated_bins_doses_and_donors_are_factors(levels):
+    assert WAYS_IN["lm"](with_covariate(levels * 2)).tidy().height == 3 * len(levels)

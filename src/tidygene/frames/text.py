@@ -17,6 +17,11 @@ _MISSING_NUMBERS = (
 )
 _DECIMAL_COMMA = r"^[+-]?\d+,\d+([eE][+-]?\d+)?$"
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2}(([,'’\s]\d{3})+(\.\d+)?|([.'’\s]\d{3})+(,\d+)?)$"
+_BOUND = r"^\s*([<>≤≥~]=?\s*\d+|\d+\s*(\+|(or|and) \w+))\s*$"
+
+# How many numbers a factor's levels can plausibly be: when most have one row; when they repeat and
+# end in a bin such as "5+"; and when they repeat beside any other word, as doses do by "vehicle".
+_MOST_CODES, _MOST_BINS, _MOST_REPEATED_CODES = 4, 7, 20
 
 
 def check_not_numbers(column: pl.Series) -> None:
@@ -33,6 +38,29 @@ def check_not_numbers(column: pl.Series) -> None:
         f"The column {quote(column.name)} holds numbers that were read as text.\n"
         f"{_diagnosis(kinds)}\nIf it is meant as a factor, cast it to pl.Enum."
     )
+
+
+def check_not_measurements(levels: pl.Series, mostly_unique: bool) -> None:
+    """Refuse levels that are too many numbers to be codes, even if a few are like ``90+``.
+
+    ``mostly_unique`` says that most levels have a single row. Otherwise, text that is all digits
+    may number donors, and passes.
+    """
+    kinds = _classify(levels)
+    numbers, words = len(kinds.get("number", ())), kinds.get("word", levels.clear())
+    if words.is_empty():
+        most = _MOST_CODES if mostly_unique else len(levels)
+    elif mostly_unique:
+        most = _MOST_CODES
+    else:
+        most = _MOST_BINS if words.str.contains(_BOUND).all() else _MOST_REPEATED_CODES
+    if numbers > most and numbers >= 3 * len(words):
+        odd = "" if words.is_empty() else f"Correct {listing(words)}, or make that null. "
+        raise DataError(
+            f"The column {quote(levels.name)} holds numbers as text ({listing(levels, 3)}), and "
+            f"would be a factor with a level for each. {odd}Cast it to pl.Float64, or write "
+            f"C({levels.name})."
+        )
 
 
 def not_numeric(column: pl.Series) -> DataError:

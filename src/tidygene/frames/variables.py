@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tidygene.design.values import Factor, Variable, sorted_levels
-from tidygene.errors import DataError, listing, quote
+from tidygene.errors import DataError, quote
 from tidygene.frames import text
 
 _STARTS_AS_NUMBER = re.compile(r"\s*[<>+−-]?\.?\d")
@@ -71,12 +71,7 @@ def check_text(name: str, levels: tuple[str, ...], declared: bool, mostly_unique
     if not declared and any(map(_STARTS_AS_NUMBER.match, levels)):
         column = pl.Series(name, levels)
         text.check_not_numbers(column)
-        numeric = not column.cast(pl.Float64, strict=False).has_nulls()
-        if numeric and mostly_unique and len(levels) > 4:
-            raise DataError(
-                f"The column {quote(name)} holds numbers as text ({listing(levels, 3)}), and would "
-                f"be a factor with a level for each. Cast it to pl.Float64, or write C({name})."
-            )
+        text.check_not_measurements(column, mostly_unique)
     text.check_levels(name, levels)
 
 
