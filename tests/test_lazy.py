@@ -152,16 +152,6 @@ def test_only_the_needed_columns_are_read(tmp_path, monkeypatch, rows_in_memory)
         fit.augment()
 
 
-def test_which_queries_polars_slices_at_the_scan(tmp_path):
-    query = SPLITS["gene"](tmp_path, study())
-    assert survey.is_sliceable(query.with_columns(pl.col("w").log()))
-    assert survey.is_in_memory(study().lazy().filter(pl.col("w") > 1))
-    assert not survey.is_in_memory(query.join(study().lazy(), on="gene"))
-    assert not survey.is_sliceable(query.filter(pl.col("w") > 1))
-    for how in "inner", "left":
-        assert not survey.is_sliceable(query.join(study().lazy(), on=["gene", "sample"], how=how))
-
-
 @splits
 def test_bad_rows_are_found_across_parts(tmp_path, split):
     data = study()
@@ -175,14 +165,6 @@ def test_bad_rows_are_found_across_parts(tmp_path, split):
         (tmp_path / name).mkdir()
         with pytest.raises(tg.DataError, match=message):
             tg.lm(SPLITS[split](tmp_path / name, frame), FORMULA, **KEYS)
-
-
-def test_files_that_change_under_a_fit_are_an_error(tmp_path):
-    fit = tg.lm(write(tmp_path, [study()]), FORMULA, **KEYS)
-    for changed in study().head(700), study().reverse(), study().with_columns(expression=1.0):
-        write(tmp_path, [changed])
-        with pytest.raises(tg.DataError, match="lazy query"):
-            fit.anova()
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -16,9 +16,8 @@ from tidygene.errors import DataError, counted
 from tidygene.fits.chunks import Fault, FaultyCells, Reader
 from tidygene.frames.dataset import reading
 from tidygene.frames.memory import Held
-from tidygene.frames.panel import Cells, Panel, Part
+from tidygene.frames.panel import Cells, Located, Panel, Part
 from tidygene.frames.roles import GROUP, names_of, pick
-from tidygene.frames.scan import changed
 from tidygene.parallel import on_executor, on_threads, thread_count
 
 Result = TypeVar("Result")
@@ -38,6 +37,18 @@ class Workers:
         return Workers, ()
 
 
+class Checksums:
+    """Each gene's checksums from its first reading, against which later ones are compared."""
+
+    def __init__(self) -> None:
+        self.first: FloatArray | None = None
+
+    def check(self, part: Part, genes: range, now: FloatArray) -> None:
+        """Refuse values of these genes of a part that differ from the first reading."""
+        if self.first is not None:
+            part.check_unchanged(self.first[:, genes.start : genes.stop], now)
+
+
 @dataclass(frozen=True)
 class Passes:
     """The genes of one stratum, as something to map kernels over."""
@@ -48,8 +59,7 @@ class Passes:
     workers: Workers
     gene_cells: int
     """About how many numbers a kernel holds for each gene."""
-    fingerprints: dict[range, FloatArray] = field(default_factory=dict)
-    """Of each part when it was first read, to notice files that change between passes."""
+    checksums: Checksums = field(default_factory=Checksums)
 
     def map(self, kernel: Callable[..., Result], *per_gene: NDArray[Any]) -> Result:
         """Call ``kernel(chunk, *its part of per_gene)`` on each block, and join along genes.
@@ -61,19 +71,22 @@ class Passes:
         except FaultyCells as error:
             raise self._explain(error.fault) from None
 
-    def map_cells(
-        self, kernel: Callable[..., Result], cells: Cells, *per_gene: NDArray[Any]
+    def map_located(
+        self, kernel: Callable[..., Result], located: Located, *per_gene: NDArray[Any]
     ) -> Result:
-        """The same, on values that are already loaded."""
+        """The same, on the values that were loaded with some of the input's rows."""
+        part = next(part for part in self.panel.parts if located.genes.start in part.genes)
+        self.checksums.check(part, located.genes, part.checksums(located.cells))
+        arrays = [array[..., located.genes.start : located.genes.stop] for array in per_gene]
         job = partial(_on_chunk, self.reader, kernel)
-        return _in_blocks(job, self.gene_cells, cells, per_gene)
+        return _in_blocks(job, self.gene_cells, located.cells, arrays)
 
     def only(self, chosen: BoolArray) -> "Passes":
         """Some of the genes, held in memory for repeated passes."""
         cells = self._run(Cells.of_genes, [chosen])
         held = Held(range(cells.genes), cells)
         panel = replace(self.panel, genes=self.panel.genes.filter(chosen), parts=[held])
-        return replace(self, panel=panel, workers=Workers(), fingerprints={})
+        return replace(self, panel=panel, workers=Workers(), checksums=Checksums())
 
     def own_variables(self, most: int | None = None) -> Iterator[Variables]:
         """The covariates that differ between genes, a part at a time."""
@@ -95,13 +108,10 @@ class Passes:
             done = on_threads(run, tasks)  # so that one part is read while another is fitted
         else:
             done = on_executor(run, tasks, executor)
-        for part, (fingerprint, _) in zip(parts, done, strict=True):
-            # A query that sums in parallel differs in its last digits from one run to the next.
-            first = self.fingerprints.setdefault(part.genes, fingerprint)
-            if first is not fingerprint and not np.allclose(
-                first, fingerprint, atol=1e-6, equal_nan=True
-            ):
-                raise changed()
+        for part, (checksums, _) in zip(parts, done, strict=True):
+            self.checksums.check(part, part.genes, checksums)
+        if self.checksums.first is None:
+            self.checksums.first = np.hstack([checksums for checksums, _ in done])
         joined: Result = _join([result for _, result in done])
         return joined
 
@@ -139,7 +149,13 @@ def _on_part(
 ) -> tuple[FloatArray, Result]:
     with reading("Reading the lazy query again, whose files must stay as they are,"):
         cells = task[0].load()
-    return cells.fingerprint(), _in_blocks(job, gene_cells, cells, task[1])
+    return _in_blocks(partial(_with_checksums, task[0], job), gene_cells, cells, task[1])
+
+
+def _with_checksums(
+    part: Part, job: Callable[..., Result], cells: Cells, *arrays: NDArray[Any]
+) -> tuple[FloatArray, Result]:
+    return part.checksums(cells), job(cells, *arrays)
 
 
 def _in_blocks(

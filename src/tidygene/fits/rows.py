@@ -35,8 +35,7 @@ def _pieces(
                 added = [pl.Series(n, dtype=pl.Float64).clear(len(located.row)) for n in names]
             else:
                 passes, kernel, arrays = job
-                own = [array[..., located.genes.start : located.genes.stop] for array in arrays]
-                matrices = passes.map_cells(kernel, located.cells, *own)
+                matrices = passes.map_located(kernel, located, *arrays)
                 added = located.columns({name: matrices[name] for name in names}, panel.sheet.kept)
             yield located.row, located.frame, pl.DataFrame(added)
 

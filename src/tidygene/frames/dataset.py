@@ -9,13 +9,14 @@ import polars as pl
 
 from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.errors import DataError, listing, quote
+from tidygene.frames.changes import FileStamps, changed_query
 from tidygene.frames.convert import Table, to_polars
 from tidygene.frames.keys import encode, positions_in
 from tidygene.frames.memory import panel_of, strata
 from tidygene.frames.panel import Panel
-from tidygene.frames.roles import Roles, check_columns, pick, select
-from tidygene.frames.scan import changed
-from tidygene.frames.survey import is_in_memory, survey
+from tidygene.frames.plan import is_in_memory, scanned_paths
+from tidygene.frames.roles import Roles, check_columns, pick, select, with_plain_names
+from tidygene.frames.survey import survey
 from tidygene.frames.variables import check_text, measure
 from tidygene.parallel import Result, Task, on_threads
 
@@ -30,11 +31,20 @@ def reading(what: str = "The lazy query given as data") -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, OSError) as error:
         raise DataError(f"{what} failed.\n{error}") from error
+    except pl.exceptions.PanicException as error:
+        raise DataError(
+            f"{what} failed. If a file has been rewritten, scan it again and fit again."
+        ) from error
 
 
 def _is_worth_threads(rows: Sequence[int]) -> bool:
     """Strata too small for threads to share their genes take a thread each, unless tiny."""
     return 80_000 < max(rows, default=0) < min(sum(rows) / 3, 1_000_000)
+
+
+def _sorting_order(frame: pl.DataFrame) -> pl.Series:
+    frame = with_plain_names(frame)
+    return frame.select(pl.arg_sort_by(frame.columns)).to_series()
 
 
 @dataclass(frozen=True)
@@ -46,18 +56,21 @@ class Dataset:
     panels: Sequence[Panel]
     held: pl.DataFrame | None
     """The columns that are used, if they are in memory."""
+    files: FileStamps
 
     @classmethod
     def read(cls, data: Table, roles: Roles, in_parts: bool = False) -> "Dataset":
         """Check a table and lay it out. ``in_parts`` leaves even a short lazy query unread."""
         source = data if isinstance(data, pl.LazyFrame) else to_polars(data).clone()
         held: pl.DataFrame | None = None
+        files = FileStamps({})
         if isinstance(source, pl.DataFrame):
             check_columns(source.schema, roles.columns)
             held = pick(source, roles.columns)
         else:
             with reading():
                 check_columns(source.collect_schema(), roles.columns)
+                files = FileStamps.of(scanned_paths(source))
                 scans = not is_in_memory(source)
                 rows = source.select(pl.len()).collect(engine="streaming").item() if scans else 0
                 if not scans or (rows <= ROWS_IN_MEMORY and not in_parts):
@@ -65,7 +78,7 @@ class Dataset:
                 else:
                     for column in select(source, roles.measures).head(100_000).collect():
                         measure(column)
-                    panels = survey(source, roles, rows)
+                    panels = survey(source, roles, rows, files)
         if held is not None:
             pieces = list(strata(held, roles))
             threaded = _is_worth_threads([frame.height for frame, _ in pieces])
@@ -76,7 +89,7 @@ class Dataset:
             if panels[0].key.schema[name] in (pl.String, pl.Categorical):
                 levels = tuple(dict.fromkeys(panel.key[name][0] for panel in panels))
                 check_text(name, levels, True, False)
-        return cls(source, roles, panels, held)
+        return cls(source, roles, panels, held, files)
 
     def each(self, function: Callable[[Task], Result], strata: Sequence[Task]) -> list[Result]:
         """Map over something for each stratum."""
@@ -87,6 +100,7 @@ class Dataset:
         self, panel: Panel, keys: pl.DataFrame, values: Sequence[str | pl.Expr]
     ) -> pl.DataFrame | None:
         """Other columns or expressions, at each row of ``keys``; None unless the keys fix them."""
+        self.files.check()
         query, names = self.source.lazy(), [*panel.key.columns, *keys.columns]
         with reading(f"Looking up {listing([str(v) for v in values])} in the data"):
             check_columns(query.collect_schema(), [v for v in values if isinstance(v, str)])
@@ -140,14 +154,15 @@ class Dataset:
         assert self.held is not None
         source, held = self.source, self.held
         if isinstance(source, pl.LazyFrame):
+            self.files.check()
             with reading():
                 source = source.collect()
             again = pick(source, held.columns)
             if not again.equals(held):
                 # A join may give its rows in another order each time.
-                old, new = (f.select(pl.arg_sort_by(pl.all())).to_series() for f in (held, again))
+                old, new = _sorting_order(held), _sorting_order(again)
                 if not again[new].equals(held[old]):
-                    raise changed()
+                    raise changed_query()
                 source = source[new.gather(old.arg_sort())]
         return source if len(numbers) == source.height else source[numbers]
 

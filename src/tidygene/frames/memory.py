@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from tidygene.design.values import Factor, array_of, with_array
-from tidygene.engine.arrays import IntArray
+from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.frames.changes import ROUNDING, changed_array, checksums_agree, checksums_by_sample
 from tidygene.frames.keys import encode
 from tidygene.frames.layout import Layout, find_layout
 from tidygene.frames.panel import Cells, Located, Panel, Part, Sheet
@@ -36,6 +37,13 @@ class Held:
         rows = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
         places = self.layout.gene.codes(), self.layout.sample.codes()
         yield Located(self.genes, pl.DataFrame(height=len(rows)), rows, *places, self.cells)
+
+    def checksums(self, cells: Cells) -> FloatArray:
+        return checksums_by_sample(cells.columns())
+
+    def check_unchanged(self, before: FloatArray, now: FloatArray) -> None:
+        if not checksums_agree(before, now, ROUNDING):
+            raise changed_array()
 
     def split(self, pieces: int) -> Sequence[Part]:
         edges = np.unique(np.linspace(0, len(self.genes), pieces + 1).astype(int)).tolist()

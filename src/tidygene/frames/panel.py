@@ -43,12 +43,9 @@ class Cells:
             lambda a: np.ascontiguousarray(a if samples is None else a[samples]), self.genes
         )
 
-    def fingerprint(self) -> FloatArray:
-        """The largest values of some hundred genes, which do not depend on the samples' order."""
-        genes = slice(None, None, max(self.genes // 100, 1))
-        return np.array(
-            [np.fmax.reduce(a[:, genes], axis=0) for a in self.measures.values()], float
-        )
+    def columns(self) -> list[Variable]:
+        """The measures, then the covariates."""
+        return [*self.measures.values(), *self.own.values()]
 
     def of_genes(self, chosen: BoolArray) -> "Cells":
         """Some of the genes, as copies."""
@@ -114,6 +111,12 @@ class Part(Protocol):
 
     def locate(self) -> Iterator[Located]:
         """Their values, with the input rows that they came from, a piece at a time."""
+
+    def checksums(self, cells: Cells) -> FloatArray:
+        """Columns × genes: numbers by which to recognise values that were loaded from it."""
+
+    def check_unchanged(self, before: FloatArray, now: FloatArray) -> None:
+        """Refuse values whose checksums differ from those of an earlier reading."""
 
     def split(self, pieces: int) -> Sequence["Part"]:
         """The part as separate tasks for workers."""

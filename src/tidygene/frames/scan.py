@@ -8,8 +8,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tidygene.engine.arrays import IntArray
-from tidygene.errors import DataError
+from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.frames.changes import (
+    QUERY_ROUNDING,
+    ROUNDING,
+    FileStamps,
+    changed_query,
+    checksums_agree,
+    checksums_by_sample,
+    checksums_in_any_order,
+)
 from tidygene.frames.filler import Filler
 from tidygene.frames.keys import positions_in, rank_within
 from tidygene.frames.layout import Order
@@ -39,11 +47,13 @@ class Scanned:
 
     genes: range
     query: pl.LazyFrame
+    files: FileStamps
     roles: Roles
     own: tuple[str, ...]
     stratum: pl.DataFrame
     gene_keys: pl.DataFrame
-    sample_keys: pl.DataFrame
+    samples: pl.DataFrame
+    """Their keys, and the covariates that genes share."""
     tiles: Sequence[Tile]
     rows: IntArray
     """How many each gene has."""
@@ -52,26 +62,47 @@ class Scanned:
         """A worker reads a whole part."""
         return [self]
 
+    def checksums(self, cells: Cells) -> FloatArray:
+        """Without a sample key, a gene's values come in the query's order, which may vary."""
+        if not self.roles.sample and self.tiles[0].rows is None:
+            return checksums_in_any_order(cells.columns())
+        return checksums_by_sample(cells.columns())
+
+    def check_unchanged(self, before: FloatArray, now: FloatArray) -> None:
+        """A query that cannot be sliced may aggregate, and so round otherwise each time."""
+        rounding = QUERY_ROUNDING if self.tiles[0].rows is None else ROUNDING
+        if not checksums_agree(before, now, rounding):
+            raise changed_query()
+
     def load(self) -> Cells:
-        """Read the values, a tile at a time."""
+        """Read the values, and their keys and covariates too if a file has been written to."""
+        if self.files.check():
+            return self._read(self.tiles)
+        by_keys = self._read([replace(self.tiles[0], rows=None, order=None)], self.samples.columns)
+        cells = self._read(self.tiles)
+        self.check_unchanged(self.checksums(by_keys), self.checksums(cells))
+        return cells
+
+    def _read(self, tiles: Sequence[Tile], checked: Sequence[str] = ()) -> Cells:
         names = list(dict.fromkeys((*self.roles.measures, *self.own)))
         filler, seen = self._filler(), np.zeros(len(self.genes), np.int64)
-        for tile in self.tiles:
+        for tile in tiles:
             if tile.order is None:
-                keyed = self._matching(self._slice(tile), [*names, *self.roles.keys])
+                keyed = self._matching(self._slice(tile), [*names, *self.roles.keys, *checked])
                 for batch in keyed.collect_batches(chunk_size=BATCH_ROWS // 4):
                     filler.add_rows(*self._places(batch, seen))
         on_threads(
             lambda tile: self._add_matrix(filler, select(self._slice(tile), names).collect(), tile),
-            [tile for tile in self.tiles if tile.order],
+            [tile for tile in tiles if tile.order],
         )
         return self._cells(filler)
 
     def locate(self) -> Iterator[Located]:
         """Read every column of these genes' rows, which take far more room than their values."""
+        self.files.check()
         narrows = all(tile.order == "gene" for tile in self.tiles)
         most = BATCH_ROWS // (8 if narrows else 2)
-        size = max(most // self.sample_keys.height, 1)
+        size = max(most // self.samples.height, 1)
         for start in range(0, len(self.genes), size):
             chosen = np.arange(start, min(start + size, len(self.genes)))
             genes, keys = self.genes[start : start + size], self.gene_keys[chosen]
@@ -100,11 +131,13 @@ class Scanned:
 
     def _filler(self) -> Filler:
         order: Literal["C", "F"] = "C" if self.tiles[0].order == "sample" else "F"
-        return Filler(self.roles, self.own, self.sample_keys, self.gene_keys, order)
+        return Filler(
+            self.roles, self.own, pick(self.samples, self.roles.sample), self.gene_keys, order
+        )
 
     def _cells(self, filler: Filler) -> Cells:
         if filler.rows != self.rows.sum():
-            raise changed()
+            raise changed_query()
         return filler.cells()
 
     def _slice(self, tile: Tile) -> pl.LazyFrame:
@@ -125,18 +158,23 @@ class Scanned:
         if (gene < 0).any():
             frame, gene = frame.filter(gene >= 0), gene[gene >= 0]
         if self.roles.sample:
-            sample = positions_in(self.sample_keys, pick(frame, self.roles.sample))
+            sample = positions_in(
+                pick(self.samples, self.roles.sample), pick(frame, self.roles.sample)
+            )
         else:
             sample = seen[gene] + rank_within(gene)
             seen += np.bincount(gene, minlength=len(seen))
-        if ((sample < 0) | (sample >= self.sample_keys.height)).any():
-            raise changed()
+        if ((sample < 0) | (sample >= self.samples.height)).any():
+            raise changed_query()
+        for name in set(self.samples.columns).intersection(frame.columns) - {*self.roles.sample}:
+            if not _same_values(self.samples[name].gather(sample), frame[name]):
+                raise changed_query()
         return frame, sample, gene
 
     def _add_matrix(self, filler: Filler, frame: pl.DataFrame, tile: Tile) -> None:
         genes, samples = len(tile.genes), len(tile.samples)
         if frame.height != genes * samples:
-            raise changed()
+            raise changed_query()
         inside = self._inside(tile)
         sample, gene = _compact(tile.samples), _compact(tile.genes[inside] - self.genes.start)
         if not isinstance(sample, slice) and not isinstance(gene, slice):
@@ -156,15 +194,14 @@ class Scanned:
         filler.add(frame, (sample, gene), arrange)
 
 
+def _same_values(before: pl.Series, now: pl.Series) -> bool:
+    """A covariate that the query computes may differ by rounding."""
+    if before.equals(now) or not before.dtype.is_float():
+        return before.equals(now)
+    return np.allclose(before, now, QUERY_ROUNDING, 0, equal_nan=True)
+
+
 def _compact(index: IntArray) -> slice | IntArray:
     """Consecutive positions as a slice, which numpy copies far faster."""
     consecutive = bool((np.diff(index) == 1).all())
     return slice(int(index[0]), int(index[-1]) + 1) if consecutive else index
-
-
-def changed() -> DataError:
-    """The error for a query that gives other rows than before."""
-    return DataError(
-        "The lazy query no longer gives the rows that it gave when the model was fitted. "
-        "Leave its files as they are while the fit is in use, or fit again."
-    )

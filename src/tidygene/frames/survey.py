@@ -10,10 +10,12 @@ import polars as pl
 
 from tidygene.engine.arrays import IntArray
 from tidygene.frames import scan
+from tidygene.frames.changes import FileStamps
 from tidygene.frames.keys import encode
 from tidygene.frames.layout import Order, find_layout
 from tidygene.frames.memory import Rows, sample_table, strata
 from tidygene.frames.panel import Panel, Sheet
+from tidygene.frames.plan import is_sliceable
 from tidygene.frames.roles import Roles, pick, select, usable_rows
 from tidygene.frames.scan import Scanned, Tile
 from tidygene.parallel import reporting
@@ -22,7 +24,7 @@ from tidygene.parallel import reporting
 LARGE_PART_CELLS = 70_000_000
 
 
-def survey(query: pl.LazyFrame, roles: Roles, rows: int) -> list[Panel]:
+def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> list[Panel]:
     """A panel for each stratum, whose parts read the query."""
     names = list(dict.fromkeys([*roles.keys, *(roles.covariates if roles.sample else ())]))
     found: dict[str, _Stratum] = {}
@@ -43,25 +45,12 @@ def survey(query: pl.LazyFrame, roles: Roles, rows: int) -> list[Panel]:
             report(offset // scan.BATCH_ROWS)
     used = select(query, roles.columns)
     sliceable = is_sliceable(used)
-    panels = [stratum.panel(query, sliceable) for stratum in found.values()]
+    panels = [stratum.panel(query, files, sliceable) for stratum in found.values()]
     if roles.keys and sum(panel.rows.sum() for panel in panels) < offset:
         # The rows that were skipped for being null may yet have a measure.
         keyless = used.filter(pl.nth(0).is_null(), pl.any_horizontal(pl.all().is_not_null()))
         usable_rows(keyless.head(1_000).collect(), roles)
     return panels
-
-
-def is_sliceable(query: pl.LazyFrame) -> bool:
-    """Whether a slice of the query reads only those rows, and the same ones every time.
-
-    polars hands a slice down to the scan just when each step keeps rows as they are.
-    """
-    return "SLICE: Positive { offset: 7919, len: 3 }" in query.slice(7_919, 3).explain()
-
-
-def is_in_memory(query: pl.LazyFrame) -> bool:
-    """Whether the query starts from frames alone, so that there is nothing to read in parts."""
-    return "SCAN" not in query.explain()
 
 
 def _batches(query: pl.LazyFrame, roles: Roles) -> Iterator[pl.DataFrame]:
@@ -155,7 +144,7 @@ class _Stratum:
         shared = [name for name in shared if sample.determines(table[name])]
         return pick(table, [*self.roles.sample, *shared])[sample.first], shared
 
-    def panel(self, query: pl.LazyFrame, sliceable: bool) -> Panel:
+    def panel(self, query: pl.LazyFrame, files: FileStamps, sliceable: bool) -> Panel:
         roles, genes = self.roles, self.genes.settle()
         self.samples.settle()
         rows, tiles = np.zeros(genes.height, np.int64), []
@@ -172,11 +161,12 @@ class _Stratum:
             Scanned(
                 genes=part,
                 query=query,
+                files=files,
                 roles=roles,
                 own=own,
                 stratum=self.key,
                 gene_keys=genes[np.arange(part.start, part.stop)],
-                sample_keys=pick(table, roles.sample),
+                samples=table,
                 tiles=touching if sliceable else [replace(touching[0], rows=None, order=None)],
                 rows=rows[part.start : part.stop],
             )
