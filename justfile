@@ -30,7 +30,7 @@ pictures *pages:
 bench *cases:
     @python -m benchmarks.speed "$@"
 
-# Measure type I error, FDR and power beside edgeR and DESeq2; tables: simulated, splits, block, weights
+# Measure error rates and power on real noise; `just calibrate --list` names the tables
 [positional-arguments]
 calibrate *tables:
     @python -m benchmarks.calibrate "$@"

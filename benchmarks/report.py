@@ -6,10 +6,16 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+import tidygene as tg
 from benchmarks.rscript import run_r
 from benchmarks.studies import Unavailable
 
-PYTHON = ["tidygene", "polars", "numpy", "scipy", "pylimma", "edgepython", "polars-ds"]
+PYTHON = ["polars", "numpy", "scipy", "pylimma", "edgepython", "polars-ds", "lme-python"]
+R_VERSIONS = """
+writeLines(paste("R", getRversion()))
+for (package in c("limma", "edgeR", "DESeq2", "sva", "lmerTest", "MASS")) {
+  if (nzchar(system.file(package = package))) writeLines(paste(package, packageVersion(package)))
+}"""
 
 
 def print_row(*cells):
@@ -22,12 +28,12 @@ def print_header(*names):
 
 
 def print_machine():
-    versions = [f"Python {platform.python_version()}"]
+    versions = [f"Python {platform.python_version()}", f"tidygene {tg.__version__}"]
     for package in PYTHON:
         with suppress(metadata.PackageNotFoundError):
             versions.append(f"{package} {metadata.version(package)}")
     with suppress(Unavailable):
-        versions += run_r("versions.R").splitlines()
+        versions += run_r(R_VERSIONS).splitlines()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     print(f"\n{_processor()}, {cores} cores, {platform.system()}. {', '.join(versions)}.")
 

@@ -1,9 +1,6 @@
 """The data that are timed, as long frames for tidygene and as ready matrices for its peers."""
 
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import formulaic
@@ -11,13 +8,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-import tidygene as tg
 from tidygene.datasets import simulate, simulate_counts
-from tidygene.datasets.layout import long_frame
 
 KEYS = {"by": "gene", "sample": "sample"}
-BOTTOMLY = Path(__file__).parents[2] / "shared" / "data" / "bottomly.parquet"
-CACHE = Path(tempfile.gettempdir(), "tidygene-benchmarks")
+SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
 class Unavailable(Exception):
@@ -26,130 +20,89 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Study:
-    """Data that are made when first needed, and a model whose last coefficient is of interest."""
+    """A long frame, and a model whose last coefficient is of interest.
 
-    make: Callable
-    formula: str = "expression ~ age + group"
+    ``extras`` holds whatever else a case has made ready before the clock starts.
+    """
 
-    @property
-    def data(self):
-        return _latest(self.make)
-
-    def then(self, change, formula=None):
-        return replace(
-            self, make=partial(_changed, self.make, change), formula=formula or self.formula
-        )
+    data: pl.DataFrame
+    formula: str
+    extras: dict = field(default_factory=dict)
 
     def matrix(self, column=None):
+        """Genes × samples, from a complete frame whose rows go by gene or by sample."""
         values = self.data[column or self.formula.split()[0]].cast(pl.Float64).to_numpy()
-        return values.reshape(-1, self.data["sample"].n_unique()).copy()
+        samples = self.sheet().height
+        if self.data["gene"][0] == self.data["gene"][1]:
+            return values.reshape(-1, samples).copy()
+        return values.reshape(samples, -1).T.copy()
+
+    def sheet(self):
+        """A row for each sample: ``extras["sheet"]``, or else the rows of the first gene."""
+        if "sheet" in self.extras:
+            return self.extras["sheet"]
+        rows = self.data.filter(pl.col("gene") == self.data["gene"][0])
+        return rows.unique("sample", keep="first", maintain_order=True)
 
     def design(self):
-        sheet = self.data.unique("sample", keep="first", maintain_order=True)
-        sheet = pd.DataFrame(sheet.to_dict(as_series=False))
+        sheet = pd.DataFrame(self.sheet().to_dict(as_series=False))
         return formulaic.model_matrix(self.formula.partition("~")[2], sheet).to_numpy(float)
 
 
-@lru_cache(maxsize=1)
-def _latest(make):
-    return make()
+def read_study(name):
+    """One of the public studies that are kept beside the checkout."""
+    if not (SHARED / f"{name}.parquet").exists():
+        raise Unavailable(f"no ../shared/data/{name}.parquet")
+    return pl.read_parquet(SHARED / f"{name}.parquet")
 
 
-def _changed(make, change):
-    return change(make())
+def gaussian(genes, samples, seed, **options):
+    return Study(simulate(genes, samples, seed=seed, **options), "expression ~ age + group")
 
 
-def gaussian(genes, samples, **options):
-    return Study(partial(simulate, genes, samples, **options))
+def counts(genes, samples, seed):
+    return Study(simulate_counts(genes, samples, seed=seed), "count ~ group")
 
 
-def counts(genes, samples):
-    return Study(partial(simulate_counts, genes, samples), "count ~ group")
+def paired(make, genes, donors, seed, **options):
+    """A study of ``make`` in which each donor gives one control and one treated sample."""
+    study = make(genes, 2 * donors, seed, **options)
+    names = pl.Series([f"donor{number:04}" for number in range(donors)])
+    frame = study.data.with_columns(donor=names.gather(np.arange(study.data.height) % donors))
+    return Study(frame, f"{study.formula.split()[0]} ~ donor + group")
 
 
-def read_bottomly():
-    if not BOTTOMLY.exists():
-        raise Unavailable("no ../shared/data/bottomly.parquet")
-    return pl.read_parquet(BOTTOMLY)
+def cohort(make, genes, samples, covariates, seed, *, joined=True, by_sample=False):
+    """A study of ``make`` with ``covariates`` in all: numbers of no effect, and then the group.
 
-
-def bottomly():
-    formula = "count ~ C(experiment) + strain"
-    return Study(lambda: tg.filter_expressed(read_bottomly(), formula, **KEYS), formula)
-
-
-def shuffled(frame):
-    return frame.sample(fraction=1, shuffle=True, seed=0)
-
-
-def with_uniform(name, frame):
-    return frame.with_columns(pl.Series(name, np.random.default_rng(1).uniform(0.5, 2, len(frame))))
-
-
-def paired(frame):
-    """Each donor gives one control and one treated sample."""
-    donor = pl.int_range(pl.len()) % (frame["sample"].n_unique() // 2)
-    return frame.with_columns(donor=pl.format("donor{}", donor))
-
-
-def strata(count, genes, samples):
-    return pl.concat(
-        (
-            simulate(genes, samples, seed=index).with_columns(cell_type=pl.lit(f"type{index}"))
-            for index in range(count)
-        ),
-        rechunk=True,
+    The sample sheet is in ``extras``, and its columns are also in the frame if ``joined``.
+    """
+    study = make(genes, samples, seed)
+    response = study.formula.split()[0]
+    numbers = np.random.default_rng(seed).standard_normal((covariates - 1, samples))
+    sheet = study.data.head(samples).select(
+        "sample", *(pl.Series(f"x{index}", row) for index, row in enumerate(numbers)), "group"
     )
+    order = np.arange(genes * samples)
+    frame = study.data.select("gene", "sample", response)
+    if by_sample:
+        order = order.reshape(genes, samples).T.ravel()
+        frame = frame[order]
+    if joined:
+        frame = frame.hstack(sheet.drop("sample")[order % samples])
+    return Study(frame, f"{response} ~ {' + '.join(sheet.columns[1:])}", {"sheet": sheet})
 
 
-def wide_table(genes, samples):
-    sheet = simulate(1, samples).select("sample", "group", "age")
-    values = np.random.default_rng(0).random((samples, genes))
-    ids = simulate(genes, 2)["gene"].unique(maintain_order=True)
-    return pl.DataFrame({"gene": ids, **dict(zip(sheet["sample"], values, strict=True))}), sheet
+def with_uniform(study, name, formula=None):
+    """The study with a column of positive numbers that differ for every gene and sample."""
+    values = np.random.default_rng(1).uniform(0.5, 2, study.data.height)
+    frame = study.data.with_columns(pl.Series(name, values))
+    return Study(frame, formula or study.formula, study.extras)
 
 
-def single_cells(cells, genes, stride=20):
-    """Sparse counts, with one gene in each ``stride`` seen in each cell."""
-    from anndata import AnnData
-    from scipy.sparse import csr_matrix
-
-    rng, seen = np.random.default_rng(0), genes // stride
-    columns = rng.integers(0, stride, (cells, seen), dtype=np.int32)
-    columns += np.arange(seen, dtype=np.int32) * stride
-    values = rng.integers(1, 5, cells * seen, dtype=np.int8).astype(np.float32)
-    starts = np.arange(cells + 1, dtype=np.int32) * seen
-    labels = {"donor": rng.integers(0, 12, cells), "cell_type": rng.integers(0, 8, cells)}
-    obs = pd.DataFrame(labels, index=np.arange(cells).astype(str)).astype(str).astype("category")
-    return AnnData(csr_matrix((values, columns.ravel(), starts), (cells, genes)), obs=obs)
-
-
-def parquet_files(genes, samples, split, files=50):
-    """A scan of files that each hold some genes, or some samples. They are kept for later runs."""
-    folder = CACHE / f"{genes}x{samples}-by-{split}"
-    if not folder.exists():
-        CACHE.mkdir(exist_ok=True)
-        # Renamed when whole, so that an interrupted run leaves no half study to be timed.
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            draft = Path(scratch, "draft")
-            draft.mkdir()
-            for index, part in enumerate(_parts(genes, samples, split, files)):
-                part.write_parquet(draft / f"{index:03}.parquet")
-            draft.rename(folder)
-    return pl.scan_parquet(folder / "*.parquet")
-
-
-def _parts(genes, samples, split, files):
-    rng = np.random.default_rng(0)
-    truth = simulate(genes, 2).gather_every(2)
-    sheet = simulate(1, samples).select("sample", "group", "age")
-
-    def draw(truth, sheet):
-        values = rng.normal(8, truth.select("true_sigma").to_numpy(), (len(truth), len(sheet)))
-        return long_frame("expression", values, truth.select("gene"), sheet)
-
-    if split == "gene":
-        yield from (draw(some, sheet) for some in truth.iter_slices(genes // files))
-    else:
-        for some in sheet.iter_slices(samples // files):
-            yield pl.concat(draw(truth, one) for one in some.iter_slices(1))
+def stratified(genes, samples, strata, seed):
+    parts = [gaussian(genes, samples, seed + index) for index in range(strata)]
+    frames = (
+        part.data.with_columns(cell_type=pl.lit(f"type{index}")) for index, part in enumerate(parts)
+    )
+    return Study(pl.concat(frames, rechunk=True), parts[0].formula)
