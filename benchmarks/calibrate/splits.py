@@ -1,24 +1,16 @@
 """Real studies, split at random into two groups that differ only where we make them differ."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 import tidygene as tg
-from benchmarks.studies import KEYS, Unavailable
+from benchmarks.studies import KEYS, read_study
 from tidygene.datasets.layout import long_frame
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 SHARE_CHANGED = 0.1
 EFFECT_SD = 0.8
-
-
-def read_table(name):
-    if not (path := DATA / f"{name}.parquet").exists():
-        raise Unavailable(f"no ../shared/data/{path.name}")
-    return pl.read_parquet(path)
 
 
 @dataclass(frozen=True)
@@ -36,7 +28,7 @@ class RealStudy:
     @classmethod
     def read(cls, name):
         """A public study, without the genes that are zero throughout."""
-        frame = read_table(name).sort("gene", "sample")
+        frame = read_study(name).sort("gene", "sample")
         response = "count" if "count" in frame.columns else "expression"
         sheet = frame.drop("gene", response).unique("sample", maintain_order=True)
         values = frame[response].to_numpy().reshape(-1, sheet.height)
