@@ -91,3 +91,13 @@ def test_a_stratum_that_lacks_a_numbered_level():
         (1, "not_estimable"),
         (2, "ok"),
     ]
+
+
+@every_model
+def test_an_enum_has_positions_and_text_has_none(model):
+    text = DATA.cast({"dose": pl.String})
+    expected = fit(model, DATA, "y ~ dose").tidy()
+    assert_same_numbers(fit(model, text, "y ~ as.numeric(dose)").tidy(), expected)
+    declared = text.cast({"dose": pl.Enum(["0", "1", "10", "100"])})
+    with pytest.raises(FormulaError, match="position"):
+        fit(model, declared, "y ~ as.numeric(dose)").tidy()

@@ -1,6 +1,7 @@
 """From polars columns to numbers and factors."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -44,6 +45,7 @@ def covariate(column: pl.Series, discrete: bool) -> Variable:
 
 
 def _factor(column: pl.Series, declared: bool) -> Factor:
+    is_enum = isinstance(column.dtype, pl.Enum)
     if isinstance(column.dtype, pl.Enum):
         levels = column.dtype.categories.to_list()
     elif text.is_text(column):
@@ -62,7 +64,8 @@ def _factor(column: pl.Series, declared: bool) -> Factor:
         levels = column.unique().drop_nulls().sort().to_list()
         column = column.rank("dense").cast(pl.Int32) - 1 if levels else column.cast(pl.Int32)
     codes = column.to_physical().cast(pl.Int32)
-    return Factor((codes.fill_null(-1) if codes.has_nulls() else codes).to_numpy(), tuple(levels))
+    codes = codes.fill_null(-1) if codes.has_nulls() else codes
+    return Factor(codes.to_numpy(), tuple(levels), has_positions=is_enum)
 
 
 @lru_cache(maxsize=64)
@@ -78,5 +81,5 @@ def check_text(name: str, levels: tuple[str, ...], declared: bool, mostly_unique
 def take_rows(variable: Variable, rows: NDArray[np.intp] | None) -> Variable:
     """A flat variable as a column that all genes share."""
     if isinstance(variable, Factor):
-        return Factor(variable.codes[slice(None) if rows is None else rows, None], variable.levels)
+        return replace(variable, codes=variable.codes[slice(None) if rows is None else rows, None])
     return variable[slice(None) if rows is None else rows, None]
