@@ -36,6 +36,10 @@ class LevelError(DesignError):
     """The samples lack a level that is needed, which other samples might have."""
 
 
+class SameModelError(DesignError):
+    """On these samples, the two models of a test are the same."""
+
+
 class TidygeneWarning(UserWarning):
     """The root of every warning that tidygene gives."""
 

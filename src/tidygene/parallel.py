@@ -29,14 +29,17 @@ def thread_count() -> int:
 class _Progress:
     """One bar for a whole call. It restarts for each pass over the genes."""
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, after_task: Callable[[], None] | None) -> None:
         self.label = label
+        self.after_task = after_task
         self.started = time.monotonic()
         self.bar: Any = None
         self.passes = 0
         self.busy = False
 
     def show(self, done: int, total: int | None) -> None:
+        if self.after_task is not None:
+            self.after_task()
         if self.bar is None:
             if time.monotonic() - self.started < SILENT_SECONDS or not _is_watched():
                 return
@@ -61,15 +64,16 @@ def _is_watched() -> bool:
 
 
 @contextmanager
-def working(label: str) -> Iterator[None]:
+def working(label: str, after_task: Callable[[], None] | None = None) -> Iterator[None]:
     """Wrap a public call: time it for the progress bar, and let NaN arise without a warning.
 
     The engine marks a value that does not exist as NaN, which the tables turn into null.
+    ``after_task`` is called between blocks of work, and may raise to stop it.
     """
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         if _progress.get() is None:
-            progress = _Progress(label)
+            progress = _Progress(label, after_task)
             stack.callback(_progress.reset, _progress.set(progress))
             stack.callback(lambda: progress.bar is not None and progress.bar.close())
         yield

@@ -65,19 +65,27 @@ class Design:
     @classmethod
     def build(cls, formula: Formula, samples: Samples, drops: bool, absorbs: bool) -> "Design":
         """Learn each atom's coding, and check that the design is within the limits."""
-        design = cls(formula, samples.count, samples.shared, samples.probe, {}, drops, absorbs)
+        return cls(formula, samples.count, {}, {}, {}, drops, absorbs).rebuilt(formula, samples)
+
+    def rebuilt(self, formula: Formula, samples: Samples) -> "Design":
+        """A design with these settings, for any formula on the same samples."""
+        design = replace(self, formula=formula, shared=samples.shared, probe=samples.probe)
         codings = {}
         for atom in formula.atoms:
             values: Iterable[Value] = [value := design.value(atom, samples.probe)]
             if isinstance(value, Factor) and design.is_own(atom):
                 values = (design.value(atom, own) for own in samples.scan())
-            codings[atom] = Coding.learn(atom, values)
+            codings[atom] = design.learn_coding(atom, values)
         design = replace(design, codings=codings)
         design._check_size()
         repeated = [label for label, count in Counter(design.labels).items() if count > 1]
         if repeated:
             raise FormulaError(f"Two coefficients would be called {listing(repeated)}. Rename one.")
         return design
+
+    def learn_coding(self, atom: Atom, values: Iterable[Value]) -> Coding:
+        """Code an atom by the levels that the samples have."""
+        return Coding.learn(atom, values)
 
     def _check_size(self) -> None:
         """Count the coefficients without formulaic, whose work grows with the design."""

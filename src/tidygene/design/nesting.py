@@ -12,7 +12,7 @@ from tidygene.engine.arrays import BoolArray, FloatArray, dot
 from tidygene.engine.basis import Basis
 from tidygene.engine.groups import Groups
 from tidygene.engine.solver import Factorization, factorize
-from tidygene.errors import DesignError, listing, quote
+from tidygene.errors import DesignError, SameModelError, listing, quote
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def dropping(design: Design, dropped: list[str]) -> Hypothesis:
     same_rank = smaller.shared_basis.rank == design.shared_basis.rank
     if same_rank and _own_width(smaller) == _own_width(design):
         equations = "; ".join(design.dependencies()[:3])
-        raise DesignError(
+        raise SameModelError(
             f"Dropping {listing(dropped)} leaves the same model, so there is nothing to test: the "
             f"other terms can represent it{f' ({equations})' if equations else ''}."
         )
@@ -109,7 +109,7 @@ def against(design: Design, reduced: Design) -> Hypothesis:
     if not lost:
         full, smaller = quote(design.formula.text), quote(reduced.formula.text)
         terms = [term_label(term) for term in design.formula.terms if term]
-        raise DesignError(
+        raise SameModelError(
             f"The reduced model {smaller} is the same as the full model {full}, so there is "
             f"nothing to test. Remove one of {listing(terms)} from it."
         )

@@ -107,10 +107,11 @@ def hypotheses(
         return [nesting.dropping(stratum.design, names.as_names("drop", drop))]
     if reduced is None:
         return nesting.each_term(stratum.design)
-    return [nesting.against(stratum.design, _reduced_design(dataset, stratum, reduced))]
+    return [nesting.against(stratum.design, reduced_design(dataset, stratum, reduced))]
 
 
-def _reduced_design(dataset: Dataset, stratum: Stratum, text: str) -> Design:
+def reduced_design(dataset: Dataset, stratum: Stratum, text: str) -> Design:
+    """The design of a reduced formula, on the stratum's samples."""
     full, table = stratum.design, stratum.panel.sheet.table
     if not isinstance(text, str) or "~" not in text:
         raise ArgumentError(
@@ -135,7 +136,7 @@ def _reduced_design(dataset: Dataset, stratum: Stratum, text: str) -> Design:
                 raise nesting.not_nested(full.formula, [name])
             shared[name] = take_rows(variable, None)
     samples = Samples(full.samples, shared, full.probe, stratum.passes.own_variables)
-    return Design.build(formula, samples, full.drops, full.absorbs)
+    return full.rebuilt(formula, samples)
 
 
 def _check_same_kind(dataset: Dataset, full: Design, reduced: Formula, name: str) -> None:

@@ -123,6 +123,9 @@ class Study:
             cautions.of_designs(designs, len(panels), needs_replicates)
         return results
 
+    def _design(self, samples: Samples) -> Design:
+        return Design.build(self.formula, samples, self.drops, absorbs=self.block is None)
+
     def _prepare(self, panel: Panel, counts: CountRules | None) -> tuple[Passes, Design]:
         sheet, samples = panel.sheet, panel.sheet.table.height
         if not samples:
@@ -135,7 +138,7 @@ class Study:
         has_own = len(sheet.variables) < len(self.dataset.roles.covariates)
         probe = next(passes.own_variables(_PROBED_GENES)) if has_own else {}
         variables = Samples(samples, sheet.variables, probe, passes.own_variables)
-        design = Design.build(self.formula, variables, self.drops, absorbs=self.block is None)
+        design = self._design(variables)
         if not design.labels:
             raise DesignError(f"{quote(self.formula.text)} has no coefficient to estimate.")
         width = len(design.shared_basis.columns)
