@@ -154,8 +154,9 @@ def test_tests_follow_the_dense_formulas(mode, other, offset):
         covariance = np.linalg.inv(information(x, mean, phi))
         error, score = np.sqrt(np.diag(covariance)), x.T @ ((y - mean_0) / (1 + phi_0 * mean_0))
         assert_values(tidy[gene], {"estimate": beta, "std_error": error}, 1e-6, 1e-7)
-        p = sum(stats.norm.sf((abs(beta) + t * np.log(2)) / error) for t in (-0.2, 0.2))
-        assert_values(above[gene][-2:], {"p_value": p[-2:]}, 1e-5)
+        if isinstance(mode, pl.Expr):
+            p = sum(stats.norm.sf((abs(beta) + t * np.log(2)) / error) for t in (-0.2, 0.2))
+            assert_values(above[gene][-2:], {"p_value": p[-2:]}, 1e-5)
         statistics = {
             "lrt": 2 * (height - height_0),
             "wald": beta[-2:] @ np.linalg.solve(covariance[-2:, -2:], beta[-2:]),

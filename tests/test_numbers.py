@@ -193,11 +193,11 @@ def test_counts_with_little_spread_have_no_dispersion(counts):
 @liberal
 def test_a_group_of_zeros_has_every_test_but_walds():
     fit = six([0, 0, 0, 50, 60, 90])
-    for table in (fit.anova(), fit.lrt()):
+    for table in (fit.anova(), fit.lrt(), fit.tidy("group")):
         assert table["status"].item() == "separated"
         assert 0 < table["p_value"].item() < 0.05
+    assert fit.wald().select("p_value", "status").row(0) == (None, "separated")
     for table in (fit.tidy("group"), fit.wald()):
-        assert table.select("p_value", "status").row(0) == (None, "separated")
         assert_values(table, {"log2_fold_change": np.log2((200 / 3 + 0.125) / 0.125)})
 
 

@@ -35,6 +35,30 @@ def log2_fold_changes(fit: Regression, contrasts: FloatArray) -> FloatArray:
     return changes
 
 
+def rise_from_slope(best: Regression, held: Regression) -> FloatArray:
+    """The likelihood ratio statistic of two close fits: the score at one, times the way between."""
+    scores = (held.counts.y - held.mean) / (1 + held.dispersion * held.mean)
+    way = best.basis.expand(best.parameters - held.parameters)
+    return abs(dot(scores, np.where(best.mean > 0, way, 0)))
+
+
+def matching_interval(
+    estimate: FloatArray, std_error: FloatArray, statistic: FloatArray, quantile: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """An interval that excludes zero just when ``statistic`` is larger in size than ``quantile``.
+
+    The end away from zero is Wald's. Towards zero, the standard error moves linearly from its value
+    at the estimate to the one that the test implies at zero, which is estimate over statistic.
+    """
+    size, strength, far = abs(estimate), abs(statistic), quantile * std_error
+    shortfall = quantile / strength
+    near = np.where(shortfall < 1, 1 / ((1 - shortfall) / far + 1 / size), size * shortfall)
+    # Next to zero, estimate over statistic is rounding error over rounding error.
+    near = np.where(strength > 0.1, near, far)
+    positive = estimate > 0
+    return estimate - np.where(positive, near, far), estimate + np.where(positive, far, near)
+
+
 def wald(larger: Regression, smaller: Basis, df: IntArray) -> FloatArray:
     """The distance from the fitted log means to the smaller model. NaN if it is infinite."""
     information = larger.information()

@@ -7,7 +7,7 @@ import numpy as np
 
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, dot, for_each_gene, reciprocal
 from tidygene.engine.basis import Basis
-from tidygene.engine.glm import Counts, Regression, fit_counts
+from tidygene.engine.glm import Constraint, Counts, Regression, constrained, fit_counts
 from tidygene.engine.negative_binomial import log_ratio
 from tidygene.engine.search import minimum
 from tidygene.engine.solver import factorize
@@ -18,14 +18,16 @@ _LOG_LIMITS = np.log([1e-14, 1e6])
 _APART = 8  # two peaks are further apart than this ratio
 
 
-def fit_with_dispersion(basis: Basis, counts: Counts) -> Regression:
+def fit_with_dispersion(
+    basis: Basis, counts: Counts, constraint: Constraint | None = None
+) -> Regression:
     """Maximise each gene's likelihood over its coefficients and φ ≥ 0.
 
     The profile likelihood can have several peaks, since large counts pull φ one way and small
     counts another. So the Poisson fit is compared with the peak found from above and, where the
     large counts point far below that, with the peak found from there.
     """
-    poisson = fit_counts(basis, counts, np.zeros(1))
+    poisson = fit_counts(basis, counts, np.zeros(1), constraint=constraint)
     squares = poisson.mean**2
     excess = (counts.y - poisson.mean) ** 2 - counts.y
     above = np.clip(2 * (excess / (squares + 1)).mean(axis=0), 0.05, 20)
@@ -37,7 +39,7 @@ def fit_with_dispersion(basis: Basis, counts: Counts) -> Regression:
     converged = poisson.converged.copy()
 
     def try_from(start: FloatArray, genes: IntArray) -> FloatArray:
-        part = basis.of_genes(genes), live.of_genes(genes)
+        part = basis.of_genes(genes), live.of_genes(genes), _of_genes(constraint, genes)
         peak = _climb(*part, poisson.parameters[:, genes], start[genes], below[genes] <= 0)
         height = peak.log_likelihood()
         better = height > best[genes]
@@ -50,7 +52,11 @@ def fit_with_dispersion(basis: Basis, counts: Counts) -> Regression:
     found = try_from(above, np.arange(len(above)))
     if len(doubtful := np.flatnonzero((below > 0) & (below < found / _APART))):
         try_from(below, doubtful)
-    return Regression(basis, counts, dispersion, parameters, mean, converged)
+    return Regression(basis, counts, dispersion, parameters, mean, converged, constraint)
+
+
+def _of_genes(constraint: Constraint | None, genes: IntArray) -> Constraint | None:
+    return None if constraint is None else constraint.of_genes(genes)
 
 
 def _without_separated(fit: Regression) -> Counts:
@@ -64,13 +70,17 @@ def _without_separated(fit: Regression) -> Counts:
         return counts
     exposure = np.array(np.broadcast_to(counts.exposure, counts.y.shape))
     pattern = Counts(np.sign(counts.y[:, genes]), np.sign(exposure[:, genes]))
-    exposure[:, genes] *= fit_counts(fit.basis.of_genes(genes), pattern, np.zeros(1)).mean > 0
+    held = _of_genes(fit.constraint, genes)
+    exposure[:, genes] *= (
+        fit_counts(fit.basis.of_genes(genes), pattern, np.zeros(1), None, held).mean > 0
+    )
     return Counts(counts.y, exposure)
 
 
 def _climb(
     basis: Basis,
     counts: Counts,
+    constraint: Constraint | None,
     parameters: FloatArray,
     dispersion: FloatArray,
     peaks_at_zero: BoolArray,
@@ -84,7 +94,11 @@ def _climb(
             break
         here = log_phi[active]
         model = fit_counts(
-            basis.of_genes(active), counts.of_genes(active), np.exp(here), parameters[:, active]
+            basis.of_genes(active),
+            counts.of_genes(active),
+            np.exp(here),
+            parameters[:, active],
+            _of_genes(constraint, active),
         )
         parameters[:, active] = model.parameters
         slope, curvature = _profile_derivatives(model)
@@ -98,7 +112,7 @@ def _climb(
         vanishes = (slope < 0) & nearly_poisson & peaks_at_zero[active]
         log_phi[active] = np.clip(there, *_LOG_LIMITS)
         settled[active] = vanishes | (abs(log_phi[active] - here) < 1e-5)
-    peak = fit_counts(basis, counts, np.exp(log_phi), parameters)
+    peak = fit_counts(basis, counts, np.exp(log_phi), parameters, constraint)
     return replace(peak, converged=peak.converged & settled)
 
 
@@ -114,7 +128,10 @@ def _profile_derivatives(model: Regression) -> tuple[FloatArray, FloatArray]:
     share = mean * inverse * size
     factors = factorize(model.basis, share * (y + size) * inverse)
     cross = model.basis.project(share * u)
-    return -size * slope, size * slope + size**2 * bend + dot(cross, factors.solve(cross))
+    shift = factors.solve(cross)
+    if model.constraint is not None:
+        shift = constrained(factors, shift, model.constraint.contrast, 0)
+    return -size * slope, size * slope + size**2 * bend + dot(cross, shift)
 
 
 def adjusted_likelihood(model: Regression) -> FloatArray:

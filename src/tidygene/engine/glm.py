@@ -47,6 +47,10 @@ class Constraint(NamedTuple):
     contrast: FloatArray
     value: float
 
+    def of_genes(self, genes: IntArray) -> "Constraint":
+        """The constraint on some of the genes."""
+        return Constraint(of_genes(self.contrast, genes), self.value)
+
 
 @dataclass(frozen=True)
 class Regression:
@@ -59,6 +63,7 @@ class Regression:
     mean: FloatArray
     """Exactly 0 where a count is not observed, or where the likelihood drives its mean to 0."""
     converged: BoolArray
+    constraint: Constraint | None = None
 
     def deviance(self) -> FloatArray:
         """Of each gene."""
@@ -153,7 +158,7 @@ def fit_counts(
             parameters[:, active] += step
         converged[active] = done
     mean = _mean(basis.expand(parameters), exposure)
-    return Regression(basis, counts, dispersion, parameters, mean, converged)
+    return Regression(basis, counts, dispersion, parameters, mean, converged, constraint)
 
 
 def _mean(log_mean: FloatArray, exposure: FloatArray) -> FloatArray:
@@ -168,11 +173,11 @@ def _start(basis: Basis, counts: Counts, constraint: Constraint | None) -> Float
     log_rate = np.log((counts.y + 0.5) / np.where(counts.exposure > 0, counts.exposure, 1))
     parameters = factors.solve(basis.project(factors.weigh(log_rate)))
     if constraint is not None:
-        parameters = _constrained(factors, parameters, *constraint)
+        parameters = constrained(factors, parameters, *constraint)
     return parameters
 
 
-def _constrained(
+def constrained(
     factors: Factorization, parameters: FloatArray, contrast: FloatArray, value: float
 ) -> FloatArray:
     """The nearest parameters at which the contrast has the value.
@@ -205,7 +210,7 @@ def _newton_step(
     factors, gradient = factorize(basis, weights), basis.project(score)
     step = factors.solve(gradient)
     if contrast is not None:
-        step = _constrained(factors, step, contrast, 0)
+        step = constrained(factors, step, contrast, 0)
     return step, dot(gradient, step)
 
 

@@ -22,7 +22,7 @@ def norm_factors(
     counts_of: Callable[[int], FloatArray],
     log_means: FloatArray,
 ) -> FloatArray:
-    """Factors with geometric mean 1. NaN or 0 where the counts are too sparse for the method.
+    """Factors, in any unit. NaN or 0 where the counts are too sparse for the method.
 
     ``log_means`` holds each gene's mean log count, which is −∞ if it has a zero.
     """
@@ -42,10 +42,7 @@ def norm_factors(
         chosen = int(nearest[sizes[nearest].argmax()])
         reference = counts_of(chosen)
         factors = each_sample(lambda j, counts: _tmm(counts, sizes[j], reference, sizes[chosen]))
-    if not (factors > 0).all():
-        return factors
-    scaled: FloatArray = factors / np.exp(np.log(factors).mean())
-    return scaled
+    return factors
 
 
 def _upper_quartile(counts: FloatArray) -> float:

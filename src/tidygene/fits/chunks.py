@@ -23,8 +23,9 @@ class Fault(Enum):
 
     INFINITE = (
         "The response is infinite",
-        "If that comes from log(0), add a small number first, as in log2(x + 1), or set those "
-        "values to null.",
+        "If that comes from log(0), and a zero means not detected, as in proteomics, make the "
+        'zeros null first: pl.col("x").replace(0, None). If they are counts, use tg.voom or '
+        "tg.glm_nb. Use log2(x + 1) only where zero is a measured value.",
     )
     UNDEFINED = (
         "The response's function is undefined",
@@ -85,7 +86,7 @@ class Chunk:
     """Of each gene's ``y``: NaN unless all is observed."""
 
     def exposure(self, library: FloatArray) -> FloatArray:
-        """The library size of each count: that which the offset stands for, if there is one."""
+        """Each sample's library size (samples × 1), times the exponential of any offset."""
         if self.offset is None:
             return library
         if (largest := abs(self.offset).max()) > _LARGEST_OFFSET:
@@ -93,7 +94,16 @@ class Chunk:
                 f"The offset reaches {largest:.6g} in size, too much for a natural log. "
                 "Pass a size as offset(log(library_size))."
             )
-        return np.exp(self.offset)
+        return library * np.exp(self.offset)
+
+    def relative_exposure(self) -> FloatArray:
+        """The exponential of the offset over its geometric mean in each gene; 1 if not observed."""
+        offset = np.log(self.exposure(np.ones((len(self.y), 1))))
+        if self.observed is not None:
+            offset = np.where(self.observed, offset, np.nan)
+        centre = np.nansum(offset, axis=0) / (~np.isnan(offset)).sum(axis=0)
+        relative: FloatArray = np.exp(np.nan_to_num(offset - centre))
+        return relative
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Effects(NamedTuple):
     log2_fold_change: FloatArray
     """NaN where it is not estimable."""
     roots: list[FloatArray]
-    """For each null value, the signed root of the rise in deviance."""
+    """For each null value, the signed root of the likelihood ratio statistic."""
 
 
 class Comparison(NamedTuple):
@@ -63,7 +63,7 @@ class CountModel:
 
     design: Design
     exposure: FloatArray
-    """Samples × 1. An offset takes its place."""
+    """Samples × 1: the effective library sizes, or ones. Any offset multiplies them."""
     mode: Mode
     normalized: bool
 
@@ -77,7 +77,10 @@ class CountModel:
     def abundance(self, chunk: Chunk) -> FloatArray:
         """Each gene's log₂ CPM or, with no library sizes, its log₂ mean count."""
         counts = self.counts(chunk)
-        if not self.normalized and chunk.offset is None:
+        if self.normalized and chunk.offset is not None:
+            library = self.exposure * chunk.relative_exposure()
+            counts = Counts(counts.y, library * (counts.exposure > 0))
+        elif not self.normalized and chunk.offset is None:
             counts = Counts(counts.y, counts.exposure * 1e6)
         return count_tests.abundance(counts)
 
@@ -93,11 +96,21 @@ class CountModel:
         basis = without_dropped(self.design.basis(chunk.own), counts)
         return fit_counts(basis, counts, dispersion, start, settled=settled)
 
-    def _fit(self, basis: Basis, counts: Counts, dispersion: FloatArray) -> Regression:
+    def _fit(
+        self,
+        basis: Basis,
+        counts: Counts,
+        dispersion: FloatArray,
+        constraint: Constraint | None = None,
+    ) -> Regression:
         basis = without_dropped(basis, counts)
         if self.mode == "per_gene":
-            return fit_with_dispersion(basis, counts)
-        return fit_counts(basis, counts, dispersion)
+            return fit_with_dispersion(basis, counts, constraint)
+        return fit_counts(basis, counts, dispersion, constraint=constraint)
+
+    def _misfit(self, fit: Regression) -> FloatArray:
+        """−2 log-likelihood, up to a constant. Deviances at two dispersions are not comparable."""
+        return -2 * fit.log_likelihood() if self.mode == "per_gene" else fit.deviance()
 
     def summarize(self, chunk: Chunk, dispersion: FloatArray) -> Summary:
         """Fit each gene."""
@@ -147,21 +160,22 @@ class CountModel:
         start: FloatArray,
         settled: BoolArray,
     ) -> Effects:
-        """Estimate contrasts, and test each against these null values by the deviance."""
+        """Estimate contrasts, and test each against these null values by the likelihood."""
         fit = self.refit(chunk, dispersion, start, settled)
         rows = fit.basis.translate(contrast_rows(self.design, contrasts, chunk.own))
         variance = fit.information().variances(rows)
         estimate = apply(rows, fit.parameters) + 0 * variance
         fold_change = count_tests.log2_fold_changes(fit, rows)
-        deviance = fit.deviance() if nulls else np.zeros(1)
+        misfit = self._misfit(fit) if nulls else np.zeros(1)
         roots = [np.empty(estimate.shape) for _ in nulls]
         for value, root in zip(nulls, roots, strict=True):
             for i, row in enumerate(np.nan_to_num(rows)):
-                held = fit_counts(
-                    fit.basis, fit.counts, dispersion, constraint=Constraint(row, value)
-                )
+                held = self._fit(fit.basis, fit.counts, dispersion, Constraint(row, value))
                 side = np.where(np.isnan(estimate[i]), fold_change[i], estimate[i] - value)
-                rise = np.maximum(held.deviance() - deviance, 0)
+                rise = self._misfit(held) - misfit
+                # Taking the root of a tiny difference would magnify its rounding error.
+                if (tiny := rise < 1e-5).any():
+                    rise = np.where(tiny, count_tests.rise_from_slope(fit, held), rise)
                 root[i] = np.where(held.converged, np.sign(side) * np.sqrt(rise), np.nan)
         return Effects(estimate, for_each_gene(variance, len(dispersion)), fold_change, roots)
 
@@ -193,10 +207,8 @@ class CountModel:
                 chi_square = count_tests.wald(larger, smaller.basis, rank - fewer)
             elif test == "score":
                 chi_square = count_tests.score(larger.basis, smaller)
-            elif self.mode == "per_gene":
-                chi_square = 2 * (larger.log_likelihood() - smaller.log_likelihood())
             else:
-                chi_square = smaller.deviance() - larger.deviance()
+                chi_square = self._misfit(smaller) - self._misfit(larger)
             fold_change = np.full(genes, np.nan)
             if (row := hypothesis.contrast) is not None:
                 fold_change = count_tests.log2_fold_changes(larger, larger.basis.translate(row))[0]
@@ -213,9 +225,17 @@ class CountModel:
         return fit.log_likelihood(), fit.deviance()
 
     def diagnostics(
-        self, chunk: Chunk, dispersion: FloatArray, start: FloatArray, variance: FloatArray
+        self,
+        chunk: Chunk,
+        dispersion: FloatArray,
+        start: FloatArray,
+        variance: FloatArray,
+        prior_variance: FloatArray,
     ) -> Columns:
-        """broom's columns, null where a gene is not observed."""
+        """broom's columns, null where a gene is not observed.
+
+        Cook's distance is scaled by the prior's variance, since an outlier inflates the gene's own.
+        """
         fit = self.refit(chunk, dispersion, start)
         y, mean, information = fit.counts.y, fit.mean, fit.information()
         hat = np.minimum(information.leverages(), 1)
@@ -227,6 +247,6 @@ class CountModel:
             ".resid": residuals,
             ".hat": hat,
             ".std_resid": residuals / np.sqrt(spare * variance),
-            ".cooksd": pearson * hat / (spare**2 * variance * information.rank),
+            ".cooksd": pearson * hat / (spare**2 * prior_variance * information.rank),
         }
         return {name: np.where(fit.counts.exposure > 0, c, np.nan) for name, c in columns.items()}

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from tidygene.design import nesting
 from tidygene.design.contrasts import Contrast
 from tidygene.design.nesting import Hypothesis
+from tidygene.engine import count_tests
 from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.engine.prior import Prior
 from tidygene.engine.quasi import Variances
 from tidygene.engine.status import Status
+from tidygene.engine.tails import t_quantile
 from tidygene.errors import ArgumentError
 from tidygene.fits import inference
 from tidygene.fits.count_model import CountModel, Summary
@@ -23,6 +25,11 @@ from tidygene.fits.stratum import Stratum
 from tidygene.fits.tables import Columns
 
 Result = TypeVar("Result")
+
+
+def _small_sample(chi_square: FloatArray, nobs: IntArray, df_residual: FloatArray) -> FloatArray:
+    """A likelihood ratio statistic as F times its df, which is exact in the Gaussian limit."""
+    return np.expm1(chi_square / nobs) * df_residual
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,10 @@ class CountStratum(Stratum):
         if self.shared is not None:
             scale = Scale.moderated(self.shared.prior, status)
             return scale._replace(variance=scale.variance * self.shared.tail_factor)
-        return Scale.of(np.ones(len(status)), np.full(len(status), np.inf), status)
+        df = np.full(len(status), np.inf)
+        if self.model.mode == "per_gene":
+            df[:] = self.summary.nobs - self.summary.rank
+        return Scale.of(np.ones(len(status)), df, status)
 
     def _if_fitted(self, values: FloatArray) -> FloatArray:
         empty = [Status.ALL_ZERO, Status.NO_DATA, Status.NOT_CONVERGED]
@@ -71,18 +81,33 @@ class CountStratum(Stratum):
                 "log_odds is for moderated linear fits, such as voom(...).moderate()."
             )
         scale, threshold = self.scale(), options.threshold * np.log(2)
-        nulls = [] if self.shared is None else [threshold, -threshold] if threshold else [0.0]
+        # The interval matches the test of zero, whatever the threshold.
+        nulls = [threshold, -threshold] if threshold else []
+        if self.model.mode == "per_gene" or not threshold:
+            nulls.append(0.0)
+        if self.model.mode == "known":
+            nulls = []
         effects = self._map(partial(self.model.effects, contrasts, nulls))
         inestimable = np.isnan(effects.log2_fold_change)
         roots = [np.where(inestimable, np.nan, r) / np.sqrt(scale.variance) for r in effects.roots]
+        per_gene, nobs = self.model.mode == "per_gene", self.summary.nobs
+        if per_gene:
+            roots = [np.sign(r) * np.sqrt(_small_sample(r * r, nobs, scale.df)) for r in roots]
         columns = inference.effect_columns(
             self._if_fitted(effects.estimate),
             effects.unscaled_variance,
             scale,
             options.conf_level,
             threshold,
-            (roots[0], roots[-1]) if roots else None,
+            (roots[0], roots[1 if threshold else 0]) if roots else None,
         )
+        if per_gene:
+            columns["conf_low"], columns["conf_high"] = count_tests.matching_interval(
+                columns["estimate"],
+                columns["std_error"] * np.sqrt(nobs / scale.df),
+                roots[-1],
+                t_quantile(options.conf_level, scale.df),
+            )
         # Separation need not touch every coefficient, and the others are as good as any.
         tested = (scale.status == Status.OK) | (scale.status == Status.SEPARATED)
         status = np.where(tested, np.isnan(effects.estimate) * int(Status.SEPARATED), scale.status)
@@ -102,8 +127,8 @@ class CountStratum(Stratum):
         df_residual = scale.df
         if self.model.mode == "per_gene":
             df_residual = (nobs - comparison.rank).astype(np.float64)
-            if test == "anova":  # exact in the Gaussian limit
-                chi_square = np.expm1(chi_square / nobs) * df_residual
+            if test == "anova":
+                chi_square = _small_sample(chi_square, nobs, df_residual)
         stuck = ~comparison.converged & ~np.isnan(scale.variance)
         status = np.where(stuck, int(Status.NOT_CONVERGED), scale.status)
         return inference.test_columns(test, chi_square, comparison.df, df_residual) | {
@@ -138,10 +163,13 @@ class CountStratum(Stratum):
         return columns
 
     def diagnostics(self) -> tuple[Callable[..., Columns], list[NDArray[Any]]]:
-        variance = self.scale().variance
+        variance = prior_variance = self.scale().variance
         if self.shared is not None:
             variance = variance / self.shared.tail_factor
-        arrays = [self.summary.dispersion, self.summary.parameters, variance]
+            # An outlier raises its gene's abundance too, and so moves it along the prior's trend.
+            typical = np.nanmedian(self.shared.prior.variance)
+            prior_variance = np.where(np.isnan(variance), np.nan, typical)
+        arrays = [self.summary.dispersion, self.summary.parameters, variance, prior_variance]
         return self.model.diagnostics, arrays
 
     def prior_row(self) -> dict[str, Any]:

@@ -23,14 +23,14 @@ class Voom:
     """How counts become log CPM with weights."""
 
     library: FloatArray
-    """Samples × 1. An offset takes its place."""
+    """Samples × 1: the library sizes with one read added. Any offset multiplies them."""
     trend: Curve | None = None
     pilot: "LinearModel | None" = None
     """The model whose fitted values the trend is read at."""
 
     def padded(self, chunk: Chunk) -> FloatArray:
-        """Each count's library with one read added, in proportion for an offset of any unit."""
-        return chunk.exposure(self.library) * (1 + 1 / self.library)
+        """The library size that each count is divided by."""
+        return chunk.exposure(self.library)
 
 
 @dataclass(frozen=True)

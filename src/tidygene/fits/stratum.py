@@ -29,10 +29,18 @@ class Libraries:
     factors: FloatArray
     expressed: BoolArray
     """The genes that have any count."""
+    normalized_on: int = 0
+    """How many genes the factors were estimated from; 0 if the sizes were not normalised."""
+    depth_left: float = 1
+    """The ratio of the deepest sample to the shallowest, after an offset that stands alone."""
 
     def effective(self) -> FloatArray:
         """Samples × 1: size times factor."""
         return (self.sizes * self.factors)[:, None]
+
+    def exposure(self) -> FloatArray:
+        """Samples × 1: what multiplies a gene's rate, besides any offset."""
+        return self.effective() if self.normalized_on else np.ones((len(self.sizes), 1))
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tidygene.errors import ArgumentError, DataError, counted, listing, quote, suggestion
+from tidygene.errors import ArgumentError, DataError, listing, quote, suggestion
 from tidygene.frames.convert import Table, frame_of, is_pandas, to_polars
 from tidygene.frames.roles import pick, with_plain_names
+from tidygene.frames.summary_rows import refuse_summary_rows
 from tidygene.frames.text import is_text, not_numeric
 from tidygene.inputs.long import (
     check_distinct_names,
@@ -27,13 +28,6 @@ from tidygene.inputs.matching import guess_samples, is_named_as_sample, match_sa
 # What polars and pandas call a column whose header is blank.
 _NAMELESS = re.compile(r"(_duplicated_\d+|__UNNAMED__\d+|Unnamed: \d+)?")
 _TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum)\s*:?\s*$"
-# The reads that HTSeq, DEXSeq and STAR could not give to a gene. Early HTSeq has no underscores,
-# and R may put an X before them.
-_UNASSIGNED = (
-    r"^\s*((X?__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
-    r"|X?_(ambiguous(_readpair_position)?|empty|lowaqual|notaligned)"
-    r"|N_(unmapped|multimapping|noFeature|ambiguous))\s*$"
-)
 _SHIFTED = (
     "R's write.table puts no header over the IDs, so truncate_ragged_lines=True gives each "
     "sample's name to the column before its own. For such a file, take the names from "
@@ -177,7 +171,7 @@ def _check_sides(genes: pl.DataFrame, sheet: pl.DataFrame, keys: list[str]) -> N
         )
     ids = pick(genes, keys)
     for column in ids:
-        _check_no_unassigned(column)
+        refuse_summary_rows(column, "values")
     check_no_gaps(ids, "values")
     check_unique(
         ids,
@@ -195,21 +189,6 @@ def _check_no_total(ids: pl.Series) -> None:
         raise DataError(
             f"The last row of values is {quote(last)}, which looks like a total, not a gene.\n"
             "Remove it with head(-1)."
-        )
-
-
-def _check_no_unassigned(ids: pl.Series) -> None:
-    """A read counter's tallies would pass for the largest genes, and skew the normalisation."""
-    if not is_text(ids):
-        return
-    names = ids.alias("id").cast(pl.String)
-    found = names.filter(names.str.contains(_UNASSIGNED)).unique(maintain_order=True).to_list()
-    # Alone, this ordinary word is no evidence of a counter.
-    if found and found != ["ambiguous"]:
-        raise DataError(
-            f"values has {counted(len(found), 'summary row')} of reads that belong to no gene, "
-            f"which would skew the normalisation: {listing(found)}.\n"
-            f"Remove them, as in values.filter(~pl.col({ids.name!r}).is_in({found!r}))."
         )
 
 

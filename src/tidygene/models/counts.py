@@ -10,16 +10,15 @@ from tidygene.design.matrix import Design
 from tidygene.engine import expressed
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.glm import Counts
-from tidygene.engine.normalize import Method
 from tidygene.engine.solver import factorize
 from tidygene.errors import DataError, check_not_negative
 from tidygene.fits import overview, rows, tables
 from tidygene.fits.chunks import Chunk
 from tidygene.fits.passes import Passes
-from tidygene.fits.stratum import Unfitted
+from tidygene.fits.stratum import Libraries, Unfitted
 from tidygene.frames.convert import Table
 from tidygene.frames.roles import Names
-from tidygene.models.libraries import Absent, count_rules, find_libraries
+from tidygene.models.libraries import Absent, Normalize, each_with_libraries
 from tidygene.models.study import Study
 from tidygene.parallel import working
 
@@ -47,11 +46,12 @@ def filter_expressed(
     study = Study.read(data, parse(formula, functions), by, sample, within)
     study.needs_samples("filter_expressed")
 
-    def choose(passes: Passes, design: Design) -> BoolArray:
-        sizes = find_libraries(passes, "total").effective()
+    def choose(passes: Passes, design: Design, libraries: Libraries) -> BoolArray:
+        sizes = libraries.sizes[:, None]
         return passes.map(partial(_is_expressed, design, sizes, min_count, min_total))
 
-    chosen = study.each_stratum(choose, count_rules(study, "total", absent), warns_of_design=False)
+    normalize: Normalize = None if study.formula.offsets else "total"
+    chosen = each_with_libraries(study, choose, normalize, absent, warns_of_design=False)
     masks = [None if isinstance(mask, Unfitted) else mask for mask in chosen]
     kept = rows.of_genes(study.dataset, masks)
     if kept.is_empty():
@@ -79,7 +79,7 @@ def library_sizes(
     by: Names,
     sample: Names,
     within: Names = None,
-    normalize: Method | None = "tmm",
+    normalize: Normalize = "auto",
     absent: Absent = "error",
 ) -> pl.DataFrame:
     """A row for each sample, with its ``library_size`` and ``norm_factor``.
@@ -88,9 +88,12 @@ def library_sizes(
     """
     study = Study.read(data, response_only(count), by, sample, within)
     study.needs_samples("library_sizes")
-    rules = count_rules(study, normalize, absent)
-    found = study.each_stratum(
-        lambda p, _: find_libraries(p, normalize), rules, warns_of_design=False
+    found = each_with_libraries(
+        study,
+        lambda _passes, _design, libraries: libraries,
+        normalize,
+        absent,
+        warns_of_design=False,
     )
     parts = []
     for panel, libraries in zip(study.dataset.panels, found, strict=True):
@@ -108,7 +111,7 @@ def log_cpm(
     by: Names,
     sample: Names,
     within: Names = None,
-    normalize: Method | None = "tmm",
+    normalize: Normalize = "auto",
     prior_count: float = 2,
     absent: Absent = "error",
 ) -> pl.DataFrame:
@@ -121,14 +124,10 @@ def log_cpm(
     study.needs_samples("log_cpm")
     study.dataset.check_unused(["log_cpm"])
 
-    def job(passes: Passes, _: Design) -> rows.Job:
-        return (
-            passes,
-            partial(_log_cpm, find_libraries(passes, normalize).effective(), prior_count),
-            [],
-        )
+    def job(passes: Passes, _: Design, libraries: Libraries) -> rows.Job:
+        return passes, partial(_log_cpm, libraries.effective(), prior_count), []
 
-    jobs = study.each_stratum(job, count_rules(study, normalize, absent), warns_of_design=False)
+    jobs = each_with_libraries(study, job, normalize, absent, warns_of_design=False)
     return pl.DataFrame.hstack(*rows.beside_input(study.dataset, jobs, ["log_cpm"]))
 
 

@@ -14,7 +14,6 @@ from tidygene.design.matrix import Design
 from tidygene.engine import quasi
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.dispersion import common_dispersion
-from tidygene.engine.normalize import Method
 from tidygene.engine.prior import estimate_prior
 from tidygene.engine.status import Status
 from tidygene.errors import ArgumentError, DataError, DesignError, check_choice
@@ -22,10 +21,11 @@ from tidygene.fits.count_model import CountModel, Mode, Summary
 from tidygene.fits.count_stratum import CountStratum, Shared
 from tidygene.fits.passes import Passes
 from tidygene.fits.results import CountFit
+from tidygene.fits.stratum import Libraries
 from tidygene.frames.convert import Table
 from tidygene.frames.roles import Names, names_of
 from tidygene.models import cautions
-from tidygene.models.libraries import FEWEST_GENES, Absent, count_rules, find_libraries
+from tidygene.models.libraries import FEWEST_GENES, Absent, Normalize, each_with_libraries
 from tidygene.models.study import Aliased, Study
 from tidygene.parallel import working
 
@@ -41,7 +41,7 @@ def glm_nb(
     sample: Names = None,
     within: Names = None,
     dispersion: Dispersion | None = None,
-    normalize: Method | None = "tmm",
+    normalize: Normalize = "auto",
     robust: bool = False,
     heavy_tails: bool = True,
     absent: Absent = "error",
@@ -95,7 +95,7 @@ def _mode(dispersion: Dispersion) -> Mode:
 def fit_negative_binomial(
     study: Study,
     dispersion: Dispersion,
-    normalize: Method | None,
+    normalize: Normalize,
     robust: bool = False,
     absent: Absent = "error",
     heavy_tails: bool = True,
@@ -103,11 +103,8 @@ def fit_negative_binomial(
     """Fit each stratum of a study."""
     mode = _mode(dispersion)
 
-    def fit(passes: Passes, design: Design) -> CountStratum:
-        libraries = find_libraries(passes, normalize)
-        normalized = libraries.method is not None
-        exposure = libraries.effective() if normalized else np.ones((design.samples, 1))
-        model = CountModel(design, exposure, mode, normalized)
+    def fit(passes: Passes, design: Design, libraries: Libraries) -> CountStratum:
+        model = CountModel(design, libraries.exposure(), mode, libraries.normalized_on > 0)
         abundance = passes.map(model.abundance)
         if mode == "shared":
             summary, shared = _share(
@@ -119,8 +116,8 @@ def fit_negative_binomial(
             passes, design, libraries, model, passes.map(model.summarize, known), abundance
         )
 
-    rules = count_rules(study, normalize, absent)
-    return CountFit(study.dataset, study.each_stratum(fit, rules, needs_replicates=mode != "known"))
+    strata = each_with_libraries(study, fit, normalize, absent, needs_replicates=mode != "known")
+    return CountFit(study.dataset, strata)
 
 
 def _known(study: Study, passes: Passes, dispersion: float | pl.Expr) -> FloatArray:

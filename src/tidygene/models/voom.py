@@ -8,16 +8,16 @@ import numpy as np
 
 from tidygene.design.formula import Functions, parse
 from tidygene.design.matrix import Design
-from tidygene.engine.normalize import Method
 from tidygene.engine.voom import mean_variance_trend
 from tidygene.errors import ArgumentError, DesignError, check_choice
 from tidygene.fits.linear_model import LinearModel, Voom
 from tidygene.fits.linear_stratum import LinearStratum
 from tidygene.fits.passes import Passes
 from tidygene.fits.results import LinearFit
+from tidygene.fits.stratum import Libraries
 from tidygene.frames.convert import Table
 from tidygene.frames.roles import Names
-from tidygene.models.libraries import FEWEST_GENES, Absent, count_rules, find_libraries
+from tidygene.models.libraries import FEWEST_GENES, Absent, Normalize, each_with_libraries
 from tidygene.models.noise import with_noise
 from tidygene.models.study import Aliased, Study
 from tidygene.parallel import working
@@ -31,7 +31,7 @@ def voom(
     by: Names,
     sample: Names,
     within: Names = None,
-    normalize: Method | None = "tmm",
+    normalize: Normalize = "auto",
     span: float | None = None,
     absent: Absent = "error",
     aliased: Aliased = "null",
@@ -46,8 +46,9 @@ def voom(
 
     Args:
         normalize: ``"tmm"``, ``"rle"``, ``"upperquartile"``, ``"total"``, or None, which
-            ignores sequencing depth altogether. An ``offset(log(library_size))`` in the
-            formula replaces it.
+            ignores sequencing depth altogether. ``"auto"`` is TMM, unless the formula has an
+            offset that differs between samples, such as ``offset(log(library_size))``. A method
+            that you name always applies, to the counts with any offset divided out.
         span: The share of genes in each window of the trend. By default it narrows as genes grow
             many.
         absent: A gene and sample pair with no row is an error, unless this is ``"zero"``.
@@ -67,11 +68,11 @@ def voom(
     )
     study.needs_samples("voom")
 
-    def fit(passes: Passes, design: Design) -> LinearStratum:
-        libraries = find_libraries(passes, normalize)
-        library = libraries.effective()
+    def fit(passes: Passes, design: Design, libraries: Libraries) -> LinearStratum:
+        # One read is added to each library: in proportion, so that an offset can have any unit.
+        library = libraries.exposure() * (1 + 1 / libraries.effective())
         if libraries.method is None:
-            library = np.full(library.shape, 1e6 - 1)  # so that log CPM is the log count
+            library = np.full(library.shape, 1e6)  # so that log CPM is the log count
         model = LinearModel(design, Voom(library))
         # The trend depends on the samples' weights and correlation, and they on it.
         for _ in range(2 if block is not None or sample_weights else 1):
@@ -89,4 +90,4 @@ def voom(
             model = with_noise(passes, model, block, sample_weights)
         return LinearStratum(passes, design, libraries, model, passes.map(model.summarize))
 
-    return LinearFit(study.dataset, study.each_stratum(fit, count_rules(study, normalize, absent)))
+    return LinearFit(study.dataset, each_with_libraries(study, fit, normalize, absent))
