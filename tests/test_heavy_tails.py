@@ -47,6 +47,22 @@ def test_one_high_count_does_not_make_a_hit(fits):
     assert guarded["p_value"] > 0.05
 
 
+def test_a_large_group_does_not_hide_the_spread_in_a_small_one(counts):
+    small = np.arange(SAMPLES) < 8
+    data = long(counts, group=np.where(small, "a", "b"))
+    fit = tg.glm_nb(data, "y ~ group", normalize=None, **KEYS)
+    phi = fit.prior().select(pl.col("dispersion") / pl.col("quasi_scale")).item()
+    mean = fit.augment()[".fitted"].to_numpy().reshape(counts.shape)
+    squares = (counts - mean) ** 2 / (mean + phi * mean**2)
+    weighted = np.average(squares, axis=1, weights=np.where(small, 1 / 8, 1 / 32) ** 2)
+    pearson = SAMPLES * np.maximum(weighted, squares.mean(axis=1))
+    glance = fit.glance()
+    k = np.maximum(1, pearson / (1.25 * glance["deviance"].to_numpy()))
+    own_share = (SAMPLES - 2) / (SAMPLES - 2 + glance["df_prior"].to_numpy())
+    np.testing.assert_allclose(glance["tail_factor"], 1 + (k - 1) * own_share, rtol=1e-6)
+    assert weighted[0] > 3 * squares[0].mean()  # the very high count is in the small group
+
+
 @pytest.mark.parametrize("test", ["anova", "lrt", "wald", "score", "glance"])
 def test_every_test_is_divided_by_it(fits, test):
     guarded, plain = (getattr(fit, test)()["statistic"] for fit in fits)

@@ -66,6 +66,11 @@ class RealStudy:
         groups = drawn.select(unit, group=pl.Series(["a", "b"] * size))
         return self._samples(self.sheet.join(groups, on=unit, maintain_order="left"))
 
+    def split_unequally(self, rng, in_a, in_b):
+        """Two random groups of these numbers of samples."""
+        drawn = self.sheet[rng.permutation(self.sheet.height)[: in_a + in_b]]
+        return self._samples(drawn.with_columns(group=np.repeat(["a", "b"], [in_a, in_b])))
+
     def split_within(self, rng, size, unit):
         """``size`` random donors, each with its samples dealt at random to the two groups."""
         repeated = self.sheet.filter(pl.len().over(unit) > 1)

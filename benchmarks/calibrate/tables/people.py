@@ -10,10 +10,11 @@ from benchmarks.calibrate.rates import measure
 from benchmarks.calibrate.splits import RealStudy
 from benchmarks.studies import KEYS
 
-SPLITS = 100
+SPLITS = 60
 
 
-def tests(split, formula="count ~ group"):
+def tests(split):
+    formula = "count ~ group"
     counts = split.expressed(formula)
     yield "`glm_nb`", tg.glm_nb(counts, formula, **KEYS).anova(drop="group")
     unguarded = tg.glm_nb(counts, formula, heavy_tails=False, **KEYS)
@@ -23,6 +24,8 @@ def tests(split, formula="count ~ group"):
 
 def rows(splits):
     people = RealStudy.read("population")
-    for size in (3, 5, 10, 20, 34):
-        for row in measure(partial(people.split, size=size), tests, splits):
+    draws = {size: partial(people.split, size=size) for size in (3, 5, 10, 20, 34)}
+    draws["8 and 40"] = partial(people.split_unequally, in_a=8, in_b=40)
+    for size, draw in draws.items():
+        for row in measure(draw, tests, splits):
             yield {"People a group": size} | row

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tidygene.engine.arrays import FloatArray, IntArray, dot
+from tidygene.engine.arrays import FloatArray, IntArray, dot, reciprocal
 from tidygene.engine.glm import Regression
 from tidygene.engine.lowess import lowess
 from tidygene.engine.negative_binomial import pearson_squares, saturated_log_density, unit_deviances
@@ -16,6 +16,7 @@ _LOG_MEANS = np.arange(-14, 19, 0.125)
 _SUMMED = 64  # counts below this are summed one by one, and the smooth rest is integrated
 _NODES, _WEIGHTS = special.roots_legendre(48)
 _USUAL_PEARSON_RATIO = 1.25
+_MOST_RELATIVE_LEVERAGE = 4
 
 
 class Variances(NamedTuple):
@@ -74,7 +75,8 @@ def quasi_variances(model: Regression, moments: DevianceMoments, scale: float) -
     """Take counts to be ``scale`` times as variable as the negative binomial says."""
     phi = np.array([moments.dispersion / scale])
     fitted = replace(model, dispersion=phi)
-    spare = 1 - fitted.information().leverages()
+    leverages = fitted.information().leverages()
+    spare = 1 - leverages
     counted = (spare > 1e-4) & (model.mean > 0)
     factor, df = moments(model.mean / scale)
     deviances = unit_deviances(model.counts.y, model.mean, phi)
@@ -82,8 +84,23 @@ def quasi_variances(model: Regression, moments: DevianceMoments, scale: float) -
     total_df = dot(spare, df * counted)
     # Equal counts leave a deviance of rounding error alone.
     exact = deviance < 1e-12 * (1 + model.counts.y.max(axis=0) * 0.01)
-    ratio = pearson_squares(model.counts.y, model.mean, phi).sum(axis=0) / deviances.sum(axis=0)
+    squares = pearson_squares(model.counts.y, model.mean, phi)
+    pearson = np.fmax(squares.sum(axis=0), _sum_by_influence(squares, leverages * counted))
+    ratio = pearson / deviances.sum(axis=0)
     return Variances(np.where(exact, 0, deviance / total_df), total_df, np.where(exact, 1, ratio))
+
+
+def _sum_by_influence(squares: FloatArray, leverages: FloatArray) -> FloatArray:
+    """Each gene's sum of squares, with weights of mean 1 that grow as the squared leverage.
+
+    A group's mean is as noisy as its own samples are, so the spread within a small group must not
+    be diluted by a large one. The cap keeps a batch of two samples from deciding alone.
+    """
+    used = (leverages > 0).sum(axis=0)
+    harmonic_mean = used / reciprocal(leverages).sum(axis=0)
+    weights = np.minimum(leverages / harmonic_mean, _MOST_RELATIVE_LEVERAGE) ** 2
+    total: FloatArray = dot(weights, squares) * used / weights.sum(axis=0)
+    return total
 
 
 def tail_factors(pearson_ratio: FloatArray, df: IntArray, prior_df: FloatArray) -> FloatArray:
