@@ -12,16 +12,12 @@ from benchmarks.calibrate.splits import RealStudy
 from benchmarks.studies import KEYS
 
 SPLITS = 100
-FORMULA = "expression ~ group"
 
 
 def tests(split):
-    frame = split.frame()
-    fit = tg.lm(frame, FORMULA, **KEYS)
+    fit = tg.lm(split.frame(), "expression ~ group", **KEYS)
     yield "`lm`", fit.tidy("group")
     yield "`lm`, moderated", fit.moderate().tidy("group")
-    weighted = tg.lm(frame, FORMULA, sample_weights=True, **KEYS)
-    yield "`lm(sample_weights=True)`, moderated", weighted.moderate().tidy("group")
 
 
 def rows(splits):

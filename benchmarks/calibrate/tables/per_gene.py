@@ -21,6 +21,6 @@ def tests(split):
 
 def rows(splits):
     people = RealStudy.read("population").some_genes(slice(None, None, 10))
-    for size in (3, 10, 34):
+    for size in (3, 10):
         for row in measure(partial(people.split, size=size), tests, splits):
             yield {"People a group": size} | row
