@@ -1,13 +1,15 @@
 """A small clean study to spoil, and each way of fitting it behind one interface."""
 
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
 
 import tidygene as tg
+from tidygene.frames.variables import covariate
 
 SAMPLES = 18
 MODELS = ["lm", "voom", "glm_nb", "expr.lm", "expr.glm_nb"]
@@ -41,8 +43,25 @@ def small_study(genes=40):
 def fit(model, data, formula, by="gene", sample="sample", **options):
     """Something with the verbs of a fit."""
     if model.startswith("expr."):
-        return Grouped(data, by, getattr(tg.expr, model.removeprefix("expr."))(formula, **options))
+        if model == "expr.glm_nb":
+            options.setdefault("normalize", None)
+        return Grouped(
+            with_declared_levels(data, by),
+            by,
+            getattr(tg.expr, model.removeprefix("expr."))(formula, **options),
+        )
     return getattr(tg, model)(data, formula, by=by, sample=sample, **options)
+
+
+def with_declared_levels(data, by):
+    """Clean words as Enums, with which expressions have the labels of the frame verbs."""
+    data = data.lazy().collect()
+    for column in data.drop(by).select(cs.string(include_categorical=True)):
+        if not column.cast(pl.String).str.contains(r"^\d").any():
+            with suppress(tg.TidygeneError):  # spoilt text is left for the expression to refuse
+                dtype = pl.Enum(covariate(column, discrete=False).levels)
+                data = data.with_columns(column.cast(pl.String).cast(dtype))
+    return data
 
 
 class Grouped:

@@ -1,4 +1,9 @@
-"""Grouped expressions give the frame verbs' numbers, in any query."""
+"""With declared levels, grouped expressions give the frame verbs' numbers, in any query."""
+
+import os
+import signal
+import sys
+import time
 
 import numpy as np
 import polars as pl
@@ -6,6 +11,7 @@ import pytest
 from agreement import KEYS, assert_same
 
 import tidygene as tg
+from tidygene.fits import passes
 from tidygene.models import batches
 from tidygene.models import lm as lm_module
 
@@ -14,7 +20,7 @@ ENGINES = ["in-memory", "streaming"]
 engines = pytest.mark.parametrize("engine", ENGINES)
 
 
-def study(seed=0, genes=60):
+def holed(seed=0, genes=60):
     """Shuffled, with nulls, absent rows, a constant gene and one that lacks the baseline."""
     rng = np.random.default_rng(seed)
     sheet = pl.DataFrame(
@@ -30,6 +36,7 @@ def study(seed=0, genes=60):
     )
     constant = pl.when(gene="g1").then(0.1).otherwise("expression").alias("expression")
     rows = rows.with_columns(constant).remove(gene="g2", group="a")
+    rows = rows.cast({"group": pl.Enum(["a", "b", "c"])})
     return rows.sample(fraction=0.97, shuffle=True, seed=seed)
 
 
@@ -50,7 +57,7 @@ def assert_matches(ours, theirs):
 @pytest.mark.parametrize("formula", [FORMULA, "expression ~ copies + group"])
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_linear_methods_beside_other_aggregations(engine, formula, weights):
-    data, model = study(), tg.expr.lm(formula, weights)
+    data, model = holed(), tg.expr.lm(formula, weights)
     fit = tg.lm(data, formula, weights=weights, **KEYS)
     calls = {
         "tidy": lambda m: m.tidy(conf_level=0.9),
@@ -75,7 +82,7 @@ def test_linear_methods_beside_other_aggregations(engine, formula, weights):
 @engines
 @pytest.mark.filterwarnings("ignore:With under 10")
 def test_count_methods(engine):
-    data, formula = study(), "count ~ group + offset(log(w))"
+    data, formula = holed(), "count ~ group + offset(log(w))"
     fit, model = tg.glm_nb(data, formula, by="gene", dispersion="per_gene"), tg.expr.glm_nb(formula)
     query = (
         data.lazy()
@@ -91,7 +98,7 @@ def test_count_methods(engine):
 
 @engines
 def test_fitted_and_residuals_keep_the_rows_order(engine):
-    data, model = study(), tg.expr.lm(FORMULA)
+    data, model = holed(), tg.expr.lm(FORMULA)
     query = data.lazy().with_columns(model.fitted().over("gene"), model.residuals().over("gene"))
     ours = query.collect(engine=engine).rename({"fitted": ".fitted", "residuals": ".resid"})
     theirs = tg.lm(data, FORMULA, **KEYS).augment().select(ours.columns)
@@ -103,7 +110,7 @@ def test_fitted_and_residuals_keep_the_rows_order(engine):
 @pytest.mark.parametrize("trend", [False, True])
 @pytest.mark.parametrize("robust", [False, True])
 def test_moderation_within_strata(engine, trend, robust):
-    data = pl.concat([study(i).with_columns(stratum=pl.lit(name)) for i, name in enumerate("xy")])
+    data = pl.concat([holed(i).with_columns(stratum=pl.lit(name)) for i, name in enumerate("xy")])
     model, options = tg.expr.lm(FORMULA), {"trend": trend, "robust": robust}
     table = (
         data.lazy()
@@ -125,7 +132,7 @@ def test_moderation_within_strata(engine, trend, robust):
 
 
 def test_moderation_with_a_trend_column_and_a_threshold():
-    data = study().with_columns(peptides=pl.col("gene").str.slice(1).cast(int) % 7)
+    data = holed().with_columns(peptides=pl.col("gene").str.slice(1).cast(int) % 7)
     table = data.group_by("gene").agg(pl.first("peptides"), tg.expr.lm(FORMULA).tidy())
     ours = table.with_columns(tg.expr.moderate("tidy", trend="peptides", threshold=0.2))
     theirs = tg.lm(data, FORMULA, **KEYS).moderate(trend="peptides").tidy(threshold=0.2)
@@ -135,7 +142,7 @@ def test_moderation_with_a_trend_column_and_a_threshold():
 @engines
 def test_a_later_filter_or_head_leaves_the_prior_alone(engine):
     query = (
-        study()
+        holed()
         .lazy()
         .group_by("gene", maintain_order=True)
         .agg(tg.expr.lm(FORMULA).tidy(), p=pl.col("w").first() / 2)
@@ -165,55 +172,107 @@ def test_all_groups_reach_the_engine_in_one_call(engine, monkeypatch):
     ):
         calls.clear()
         query.collect(engine=engine)
-        assert sum(calls) in (20_000, 20_001)  # a lone gene is given company
+        assert sum(calls) == 20_000
         assert len(calls) <= (1 if engine == "in-memory" else 1_000)
 
 
 def test_a_gene_s_basis_comes_from_its_own_rows():
-    data, model = study(), tg.expr.lm("expression ~ poly(age, 2) + scale(copies)")
+    data, model = holed(), tg.expr.lm("expression ~ poly(age, 2) + scale(copies)")
     together = flat(data.group_by("gene").agg(model.tidy()), "tidy").filter(gene="g2")
     assert_same(together, flat(data.filter(gene="g2").group_by("gene").agg(model.tidy()), "tidy"))
 
 
 def test_no_rows_give_no_rows():
-    table = study().clear().group_by("gene").agg(tg.expr.lm(FORMULA).tidy())
+    table = holed().clear().group_by("gene").agg(tg.expr.lm(FORMULA).tidy())
     assert flat(table.with_columns(tg.expr.moderate("tidy")), "tidy").height == 0
 
 
 @engines
 def test_errors_pass_through_polars(engine):
     model = tg.expr.lm(FORMULA)
-    table = study().lazy().group_by("gene").agg(model.tidy(), model.lrt("~ 1"))
+    table = holed().lazy().group_by("gene").agg(model.tidy(), model.lrt("~ 1"))
     for query, message in [
         (table.head(2).with_columns(tg.expr.moderate("tidy")), "needs more genes"),
         (table.with_columns(tg.expr.moderate("lrt")), "cannot use the column"),
         (table.explode("tidy").with_columns(tg.expr.moderate("tidy")), "moderate first"),
-        (study().lazy().select(tg.expr.p_adjust("w")), "not a p-value"),
+        (holed().lazy().select(tg.expr.p_adjust("w")), "not a p-value"),
     ]:
         with pytest.raises(tg.TidygeneError, match=message):
             query.collect(engine=engine)
 
 
-@pytest.mark.parametrize("kept", [["b"], ["b", "c"]])
-def test_the_last_sorted_gene_keeps_the_others_baseline_though_it_comes_alone(kept):
-    data = study().remove(~pl.col("group").is_in(kept), gene="g9")
-    model, fit = tg.expr.lm(FORMULA), tg.lm(data, FORMULA, **KEYS)
-    query = data.lazy().sort("gene").group_by("gene").agg(model.tidy(), model.fitted(), pl.len())
-    table = query.collect(engine="streaming")
-    assert_matches(flat(table, "tidy"), fit.tidy())
-    assert table["fitted"].list.len().equals(table["len"], check_names=False)
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [("proteins", "expression ~ condition"), ("yeast", "expression ~ nutrient * rate")],
+)
+@engines
+@pytest.mark.filterwarnings("ignore:(Some groups|Terms are confounded in some)")
+def test_real_studies_without_their_null_rows(study, name, formula, engine):
+    data = study(name).drop_nulls("expression")
+    factor = formula.split()[2]
+    data = data.cast({factor: pl.String})
+    data = data.cast({factor: pl.Enum(data[factor].unique().sort())})
+    query = data.lazy().sort("gene").group_by("gene").agg(tg.expr.lm(formula).tidy())
+    table = flat(query.collect(engine=engine), "tidy")
+    assert_matches(table, tg.lm(data, formula, **KEYS).tidy())
 
 
-def test_a_lone_group_with_one_level_gets_a_status():
-    data, model = study().filter(gene="g9", group="b"), tg.expr.lm(FORMULA)
-    with pytest.warns(tg.TidygeneWarning, match="only one level"):
-        table = data.group_by("gene").agg(model.tidy(), model.anova(drop="age"), model.fitted())
-    for name in "tidy", "anova":
-        assert flat(table, name)["status"].to_list() == ["no_design"]
+def test_a_count_model_warns_that_it_ignores_depth_unless_told_to():
+    with pytest.warns(tg.TidygeneWarning, match=r"no offset.*normalize=None"):
+        tg.expr.glm_nb("count ~ group")
+    tg.expr.glm_nb("count ~ group", normalize=None)
+    tg.expr.glm_nb("count ~ group + offset(log(w))")
+    with pytest.raises(tg.ArgumentError, match=r"cannot apply.*library_sizes"):
+        tg.expr.glm_nb("count ~ group", normalize="tmm")
 
 
-def test_a_lone_last_gene_may_have_small_estimated_counts():
-    data = study().with_columns(pl.col("count") / pl.when(gene="g9").then(50).otherwise(1.5))
-    query = data.lazy().sort("gene").group_by("gene").agg(tg.expr.glm_nb("count ~ age").tidy())
-    fit = tg.glm_nb(data, "count ~ age", by="gene", dispersion="per_gene", normalize=None)
-    assert_matches(flat(query.collect(engine="streaming"), "tidy"), fit.tidy())
+def test_small_estimated_counts_are_fitted_but_a_study_of_logs_is_refused():
+    model = tg.expr.glm_nb("count ~ age", normalize=None).tidy()
+    data = holed().with_columns(pl.col("count") / pl.when(gene="g9").then(50).otherwise(1.5))
+    together = flat(data.group_by("gene").agg(model), "tidy").filter(gene="g9")
+    with pytest.warns(tg.TidygeneWarning, match="Some groups have rare genes' estimated counts"):
+        alone = data.filter(gene="g9").group_by("gene").agg(model)
+    assert_same(flat(alone, "tidy"), together)
+    with pytest.raises(tg.DataError, match="look like log values"):
+        holed().with_columns(pl.col("count").log1p()).group_by("gene").agg(model)
+
+
+def test_moderation_names_its_true_obstacles():
+    data = tg.datasets.pasilla().group_by("gene").agg(tg.expr.lm("count ~ condition").tidy())
+    with pytest.warns(tg.TidygeneWarning, match="raw counts or unlogged"):
+        data.select(tg.expr.moderate("tidy"))
+    empty = holed().with_columns(expression=pl.lit(None, pl.Float64))
+    table = empty.group_by("gene").agg(tg.expr.lm(FORMULA).tidy())
+    with pytest.raises(tg.DesignError, match="null or NaN"):
+        table.select(tg.expr.moderate("tidy"))
+
+
+def test_a_model_prints_as_the_call_that_makes_it():
+    assert repr(tg.expr.lm("y ~ x")) == "tg.expr.lm('y ~ x')"
+    model = tg.expr.lm("y ~ x", "w", aliased="drop")
+    assert repr(model) == "tg.expr.lm('y ~ x', weights='w', aliased='drop')"
+    model = tg.expr.glm_nb("y ~ x", normalize=None)
+    assert repr(model) == "tg.expr.glm_nb('y ~ x', normalize=None)"
+
+
+@engines
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends itself a POSIX signal")
+def test_ctrl_c_stops_a_fit_between_blocks(engine, monkeypatch):
+    blocks = []
+
+    def slow(x):
+        if not blocks:
+            os.kill(os.getpid(), signal.SIGINT)
+        blocks.append(len(x))
+        time.sleep(0.02)
+        return x
+
+    monkeypatch.setattr(passes, "BLOCK_CELLS", 1)
+    data, model = (
+        tg.datasets.simulate(10_000, 6),
+        tg.expr.lm("f(expression) ~ 1", functions={"f": slow}),
+    )
+    with pytest.raises(KeyboardInterrupt):
+        data.lazy().group_by("gene").agg(model.tidy()).collect(engine=engine)
+        time.sleep(1)
+    assert sum(blocks) < data.height / 4

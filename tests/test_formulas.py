@@ -3,7 +3,15 @@
 import numpy as np
 import polars as pl
 import pytest
-from small_study import assert_same_numbers, every_model, fit, labels, least_squares, small_study
+from small_study import (
+    assert_same_numbers,
+    every_model,
+    fit,
+    frame_models,
+    labels,
+    least_squares,
+    small_study,
+)
 
 import tidygene as tg
 from tidygene import DataError, DesignError, FormulaError, TidygeneError, TidygeneWarning
@@ -124,7 +132,7 @@ def test_faulty_own_function(function, message):
         fit("lm", DATA, "y ~ f(x)", functions={"f": function})
 
 
-@every_model
+@frame_models
 @pytest.mark.parametrize(
     ("column", "term", "expected"),
     [
@@ -175,7 +183,7 @@ def test_one_level_in_one_stratum_stops_nothing(model, term):
 @pytest.mark.parametrize("gap", [None, float("nan")])
 def test_a_missing_covariate_leaves_both_models(model, gap):
     holed = DATA.with_columns(x=pl.when(sample="s03").then(gap).otherwise(x))
-    named = "Left out 1 sample" if "expr" in model else 'Left out 1 sample.*"x".*"s03"'
+    named = 'Left out the rows.*"x"' if "expr" in model else 'Left out 1 sample.*"x".*"s03"'
     with pytest.warns(TidygeneWarning, match=named):
         ours = fit(model, holed, "y ~ group + scale(x)").anova("~ group")
     rest = DATA.filter(pl.col("sample") != "s03")
@@ -196,14 +204,11 @@ def test_awkward_column_names(model, name):
 @pytest.mark.parametrize(
     ("formula", "error", "message"),
     [
-        ("y ~ I(x > 0)", DesignError, "only one level"),
         ("y ~ C(group, levels=['a', 'b'])", DataError, 'omit "c"'),
         ("y ~ relevel(group, 'z')", DesignError, 'baseline "z"'),
         ("y ~ I(group == 'B')", DesignError, 'Did you mean "b"'),
         ("y ~ log(batch - 1)", DataError, "where batch is 1"),
         ("y ~ exp(4 * age)", DataError, "where age is 100"),
-        ("y ~ ns(x, knots=9)", DesignError, "range"),
-        ("y ~ ns(own, knots=median(own))", FormulaError, "same for all genes"),
         ("y ~ log(group)", FormulaError, "needs numbers"),
         ("y ~ log(x, bass=2)", FormulaError, "it got an unexpected keyword argument 'bass'"),
         ("y ~ x.mean()", FormulaError, "not a function"),
@@ -221,6 +226,20 @@ def test_awkward_column_names(model, name):
     ],
 )
 def test_refused(model, formula, error, message):
+    with pytest.raises(error, match=message):
+        fit(model, DATA, formula).tidy()
+
+
+@frame_models
+@pytest.mark.parametrize(
+    ("formula", "error", "message"),
+    [
+        ("y ~ I(x > 0)", DesignError, "only one level"),
+        ("y ~ ns(x, knots=9)", DesignError, "range"),
+        ("y ~ ns(own, knots=median(own))", FormulaError, "same for all genes"),
+    ],
+)
+def test_refused_for_a_study_though_not_for_one_group(model, formula, error, message):
     with pytest.raises(error, match=message):
         fit(model, DATA, formula).tidy()
 

@@ -4,51 +4,81 @@ A model's methods hold only what a gene's own rows determine. The steps that poo
 `moderate` and `p_adjust`, are whole-column expressions, so they work with ``.over("cell_type")``.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from tidygene.design.contrast_text import Contrasts
+from tidygene.design.contrast_text import Contrasts, named
 from tidygene.design.formula import Functions, parse
 from tidygene.design.names import as_names
 from tidygene.engine.adjust import METHODS, Method, adjust
-from tidygene.errors import ArgumentError, DataError, check_choice, check_not_negative
-from tidygene.fits import nested_tables, questions
-from tidygene.fits.fit import Fit
+from tidygene.errors import (
+    ArgumentError,
+    DataError,
+    DesignError,
+    check_choice,
+    check_not_negative,
+    quote,
+    warn,
+)
+from tidygene.fits import nested_tables
 from tidygene.fits.inference import Options, Test
-from tidygene.frames.roles import GROUP, Names
+from tidygene.frames.roles import Names
 from tidygene.frames.variables import measure
-from tidygene.models.batches import Batches, Specification
+from tidygene.models import group_questions as asked
+from tidygene.models.batches import Specification, fit_groups
 from tidygene.models.study import Aliased
 
 __all__ = ["Model", "glm_nb", "lm", "moderate", "p_adjust"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Model:
     """A model for each group, from `lm` or `glm_nb`. Its methods give plain expressions."""
 
     _model: Specification
 
+    def __post_init__(self) -> None:
+        if not self._model.formula.terms:
+            raise DesignError(f"{quote(self._model.formula.text)} has no coefficient to estimate.")
+
+    def __repr__(self) -> str:
+        model = self._model
+        arguments = [repr(model.formula.text)]
+        if model.weights is not None:
+            arguments.append(f"weights={model.weights!r}")
+        if model.counts and not model.formula.offsets:
+            arguments.append("normalize=None")
+        if model.aliased != "null":
+            arguments.append(f"aliased={model.aliased!r}")
+        if model.formula.functions:
+            listed = ", ".join(f"{name!r}: ..." for name in model.formula.functions)
+            arguments.append(f"functions={{{listed}}}")
+        return f"tg.expr.{'glm_nb' if model.counts else 'lm'}({', '.join(arguments)})"
+
     def tidy(self, terms: Names = None, *, conf_level: float = 0.95) -> pl.Expr:
         """A list of structs, one for each coefficient."""
-        return self._effects("tidy", questions.coefficients(terms), conf_level)
+        names = None if terms is None else as_names("terms", terms)
+        return self._estimates("tidy", asked.Coefficients(Options(conf_level), names))
 
     def contrast(self, contrasts: Contrasts, *, conf_level: float = 0.95) -> pl.Expr:
         """A list of structs, one for each contrast."""
-        return self._effects("contrast", questions.contrasts(contrasts), conf_level)
+        return self._estimates("contrast", asked.Contrasts(Options(conf_level), named(contrasts)))
 
     def pairwise(self, factor: str, *, conf_level: float = 0.95) -> pl.Expr:
         """A list of structs, one for each pair of a factor's levels."""
-        return self._effects("pairwise", questions.pairwise(factor), conf_level)
+        if not isinstance(factor, str):
+            raise ArgumentError(f"factor must be the name of one factor, not {factor!r}.")
+        return self._estimates("pairwise", asked.Pairs(Options(conf_level), factor))
 
     def glance(self) -> pl.Expr:
         """A struct of measures of fit."""
-        return self._aggregate("glance", Fit.glance, nested_tables.glance_dtype(self._model.counts))
+        dtype = nested_tables.glance_dtype(self._model.counts)
+        return self._aggregate("glance", asked.Glance(), dtype)
 
     def anova(self, reduced: str | None = None, *, drop: Names = None) -> pl.Expr:
         """The F-test, as a struct; with no argument, a list with one for each term."""
@@ -68,48 +98,31 @@ class Model:
 
     def fitted(self) -> pl.Expr:
         """Each row's fitted mean, for ``.over("gene")``."""
-        return self._each_row("fitted", ".fitted")
+        return self._aggregate("fitted", asked.EachRow(".fitted"), pl.List(pl.Float64)).explode()
 
     def residuals(self) -> pl.Expr:
         """Each row's residual, for ``.over("gene")``. For counts it is the deviance residual."""
-        return self._each_row("residuals", ".resid")
+        return self._aggregate("residuals", asked.EachRow(".resid"), pl.List(pl.Float64)).explode()
 
-    def _effects(self, name: str, wanted: questions.Wanted, conf_level: float) -> pl.Expr:
-        verb = partial(nested_tables.effects, wanted, Options(conf_level))
-        return self._aggregate(name, verb, pl.List(nested_tables.effect_dtype(self._model.counts)))
+    def _estimates(self, name: str, question: asked.Estimates) -> pl.Expr:
+        dtype = pl.List(nested_tables.effect_dtype(self._model.counts))
+        return self._aggregate(name, question, dtype)
 
     def _test(self, test: Test, reduced: str | None, drop: Names) -> pl.Expr:
-        further: Sequence[str] = ()
-        if isinstance(reduced, str) and "~" in reduced:
-            further = parse(reduced, self._model.formula.functions, needs_response=False).covariates
-        if drop is not None:
-            as_names("drop", drop)
+        if reduced is not None and drop is not None:
+            raise ArgumentError("Give a reduced formula or drop=, not both.")
+        question = asked.Tests(test, reduced, [] if drop is None else as_names("drop", drop))
         dtype = nested_tables.test_dtype(test, self._model.counts)
-        verb = partial(nested_tables.tests, test, reduced, drop)
-        return self._aggregate(
-            test, verb, pl.List(dtype) if reduced is None and drop is None else dtype, further
-        )
+        each_term = reduced is None and drop is None
+        return self._aggregate(test, question, pl.List(dtype) if each_term else dtype)
 
-    def _each_row(self, name: str, column: str) -> pl.Expr:
-        def verb(fit: Fit[Any]) -> pl.DataFrame:
-            return fit.augment().select(GROUP, column)
-
-        return self._aggregate(name, verb, pl.List(pl.Float64)).explode()
-
-    def _aggregate(
-        self,
-        name: str,
-        verb: Callable[[Fit[Any]], pl.DataFrame],
-        dtype: pl.DataType,
-        further: Sequence[str] = (),
-    ) -> pl.Expr:
-        formula, weights = self._model.formula, filter(None, [self._model.weights])
-        assert formula.response is not None
-        names = [*formula.response.variables, *formula.covariates, *weights, *further]
+    def _aggregate(self, name: str, question: asked.Question, dtype: pl.DataType) -> pl.Expr:
+        formulas = question.formulas(self._model.formula)
+        names = [*self._model.measures, *(n for formula in formulas for n in formula.covariates)]
         rows = pl.struct(pl.col(name) for name in dict.fromkeys(names)).implode()
-        # Called elementwise, the function gets all groups as one list column, in one call.
-        batches = Batches(self._model, verb, dtype)
-        return rows.map_batches(batches, dtype, is_elementwise=True).alias(name)
+        # Called elementwise, the function gets many groups as one list column, in one call.
+        fit = partial(fit_groups, self._model, question, dtype)
+        return rows.map_batches(fit, dtype, is_elementwise=True).alias(name)
 
 
 def lm(
@@ -139,14 +152,35 @@ def lm(
     return Model(Specification(parse(formula, functions), False, weights, aliased))
 
 
-def glm_nb(formula: str, *, aliased: Aliased = "null", functions: Functions | None = None) -> Model:
+def glm_nb(
+    formula: str,
+    *,
+    normalize: Literal["auto"] | None = "auto",
+    aliased: Aliased = "null",
+    functions: Functions | None = None,
+) -> Model:
     """A negative binomial model for each group, with a dispersion of its own.
 
     A gene's rows cannot tell library sizes, so put them in the formula: join `tg.library_sizes`,
-    and add ``offset(log(library_size * norm_factor))``.
+    and add ``offset(log(library_size * norm_factor))``. Without an offset there is a warning,
+    unless ``normalize=None`` says that sequencing depth is to be ignored.
     """
     check_choice("aliased", aliased, ("null", "drop"))
-    return Model(Specification(parse(formula, functions), True, None, aliased))
+    parsed = parse(formula, functions)
+    remedy = (
+        "Join tg.library_sizes(...), and add offset(log(library_size * norm_factor)) to the formula"
+    )
+    if normalize not in ("auto", None):
+        raise ArgumentError(
+            f"An expression sees one gene at a time, so it cannot apply normalize={normalize!r}. "
+            f"{remedy}."
+        )
+    if normalize is not None and not parsed.offsets:
+        warn(
+            "The formula has no offset, so differences in sequencing depth will pass for effects. "
+            f"{remedy}; or pass normalize=None if depth is to be ignored."
+        )
+    return Model(Specification(parsed, True, None, aliased))
 
 
 def moderate(

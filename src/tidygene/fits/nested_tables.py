@@ -12,15 +12,15 @@ import polars as pl
 from tidygene.engine.adjust import Method, adjust
 from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.engine.prior import FEWEST_GENES, estimate_prior
+from tidygene.engine.status import Status
 from tidygene.errors import ArgumentError
-from tidygene.fits import inference, questions, tables
-from tidygene.fits.fit import Fit
+from tidygene.fits import inference, tables
 from tidygene.fits.glossary import STATUS
-from tidygene.fits.inference import Options, Scale, Test
+from tidygene.fits.inference import Scale, Test
 from tidygene.fits.linear_stratum import LinearStratum
-from tidygene.fits.results import too_few_genes
+from tidygene.fits.results import cannot_moderate
 from tidygene.frames.keys import encode
-from tidygene.frames.roles import Names
+from tidygene.frames.scales import looks_unlogged, warn_of_unlogged
 from tidygene.parallel import working
 
 _EFFECT = (
@@ -58,23 +58,8 @@ def glance_dtype(counts: bool) -> pl.Struct:
     return _struct(f"{first} {_GLANCE}", "df df_residual nobs")
 
 
-def effects(wanted: questions.Wanted, options: Options, fit: Fit[Any]) -> pl.DataFrame:
-    """``tidy`` or ``contrast`` of a fit with one stratum, with nothing pooled."""
-    (stratum,) = fit._fitted
-    (found,) = questions.resolve([stratum], wanted)
-    columns = stratum.effects(list(found.values()), replace(options, unscaled=True))
-    columns["conf_level"] = np.array([options.conf_level])
-    return tables.gene_table(stratum.panel, list(found), _carried(stratum) | columns)
-
-
-def tests(test: Test, reduced: str | None, drop: Names, fit: Fit[Any]) -> pl.DataFrame:
-    """A test of a fit with one stratum, with nothing pooled."""
-    (stratum,), (job,) = fit._fitted, fit._test_jobs(test, reduced, drop)
-    assert job is not None
-    return tables.gene_table(stratum.panel, job[0], _carried(stratum) | job[1]())
-
-
-def _carried(stratum: object) -> tables.Columns:
+def carried(stratum: object) -> tables.Columns:
+    """The columns that moderation will need."""
     if not isinstance(stratum, LinearStratum):
         return {}
     return {
@@ -87,9 +72,11 @@ def _carried(stratum: object) -> tables.Columns:
 def nest(table: pl.DataFrame, group: IntArray, groups: int, dtype: pl.DataType) -> pl.Series:
     """A value for each group from its rows, which are consecutive. Null for a group with none."""
     inner = dtype.inner if isinstance(dtype, pl.List) else dtype
-    values = table.to_series()
-    if isinstance(inner, pl.Struct):
-        values = table.select(field.name for field in inner.fields).to_struct()
+    fields = inner.to_schema() if isinstance(inner, pl.Struct) else {"value": inner}
+    # Groups that were not fitted have nothing but a status.
+    nulls = [pl.lit(None, kind).alias(name) for name, kind in fields.items() if name not in table]
+    table = (table.with_columns(nulls) if nulls else table).select(list(fields))
+    values = table.to_struct() if isinstance(inner, pl.Struct) else table.to_series()
     if isinstance(dtype, pl.List):
         rows = pl.DataFrame({"group": pl.Series(group).set_sorted(), "values": values})
         lists = rows.group_by("group", maintain_order=True).agg("values")
@@ -101,14 +88,6 @@ def nest(table: pl.DataFrame, group: IntArray, groups: int, dtype: pl.DataType) 
     return values
 
 
-def unfitted(dtype: pl.DataType, rows: int) -> pl.Series:
-    """The value for one group of this many rows that could not be fitted."""
-    if dtype == pl.List(pl.Float64):
-        return pl.Series([[None] * rows], dtype=dtype)
-    value = {"status": "no_design"}
-    return pl.Series([[value] if isinstance(dtype, pl.List) else value], dtype=dtype)
-
-
 def check_moderable(column: pl.Series) -> pl.Series:
     """Refuse a column that `moderate` cannot work on."""
     if not _carries(column):
@@ -116,8 +95,13 @@ def check_moderable(column: pl.Series) -> pl.Series:
             f'moderate cannot use the column "{column.name}". It takes the output of tidy(), '
             "contrast() or anova() of tg.expr.lm, unchanged and once: moderate first, then explode."
         )
-    if 0 < len(column) < FEWEST_GENES:
-        raise too_few_genes(len(column))
+    first = column.list.first() if isinstance(column.dtype, pl.List) else column
+    genes = first.drop_nulls().struct.unnest()
+    status = genes["status"].to_physical().to_numpy()
+    if 0 < len(column) < FEWEST_GENES or (len(status) and (status == Status.NO_DATA).all()):
+        raise cannot_moderate(status)
+    if looks_unlogged(genes["mean_expression"].to_numpy(), genes["sigma"].to_numpy()):
+        warn_of_unlogged("Differences in depth or loading will then pass for effects.")
     return column
 
 

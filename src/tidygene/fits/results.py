@@ -44,11 +44,6 @@ def cannot_moderate(status: IntArray) -> DesignError:
     )
 
 
-def too_few_genes(genes: int) -> DesignError:
-    """The error for moderating too short a table."""
-    return cannot_moderate(np.zeros(genes, int))
-
-
 def _smallest(chunk: Chunk) -> FloatArray:
     smallest: FloatArray = np.fmin.reduce(chunk.y, axis=0)
     return smallest
