@@ -230,7 +230,7 @@ def test_small_estimated_counts_are_fitted_but_a_study_of_logs_is_refused():
     model = tg.expr.glm_nb("count ~ age", normalize=None).tidy()
     data = holed().with_columns(pl.col("count") / pl.when(gene="g9").then(50).otherwise(1.5))
     together = flat(data.group_by("gene").agg(model), "tidy").filter(gene="g9")
-    with pytest.warns(tg.TidygeneWarning, match="Some groups have rare genes' estimated counts"):
+    with pytest.warns(tg.TidygeneWarning, match="Some groups may hold log values"):
         alone = data.filter(gene="g9").group_by("gene").agg(model)
     assert_same(flat(alone, "tidy"), together)
     with pytest.raises(tg.DataError, match="look like log values"):

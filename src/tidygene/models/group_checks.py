@@ -49,13 +49,15 @@ def check_not_logs(formula: Formula, rows: pl.DataFrame, sizes: IntArray) -> Non
         .agg(df=y.count() - 1.0, dispersion=y.var() / y.mean())
         .filter(pl.col("dispersion").fill_nan(None) > 0)
     )
-    evidence = f"they are fractional, and none is above {LARGEST_LOG}"
+    evidence = f"they are fractional, vary little, and none is above {LARGEST_LOG}"
     remedy = "Count models need raw or estimated counts. For log values, use tg.expr.lm."
     # Counts vary at least as much as Poisson counts do, and logs far less.
     df, dispersion = groups["df"].to_numpy(), groups["dispersion"].to_numpy()
-    if groups.height >= _FEWEST_TO_JUDGE and chdtr(df.sum(), df @ dispersion) < 1e-12:
+    p_value = chdtr(df.sum(), df @ dispersion)
+    if groups.height >= _FEWEST_TO_JUDGE and p_value < 1e-12:
         raise DataError(f"These look like log values, not counts: {evidence}. {remedy}")
-    warn(f"Some groups have rare genes' estimated counts, or log values: {evidence}. {remedy}")
+    if p_value < 0.01:
+        warn(f"Some groups may hold log values: {evidence}. {remedy}")
 
 
 def left_out(covariates: pl.DataFrame) -> str:
