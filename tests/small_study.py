@@ -9,7 +9,7 @@ import polars.selectors as cs
 import pytest
 
 import tidygene as tg
-from tidygene.frames.variables import covariate
+from tidygene.data.variables import covariate
 
 SAMPLES = 18
 MODELS = ["lm", "voom", "glm_nb", "expr.lm", "expr.glm_nb"]

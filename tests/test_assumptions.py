@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from small_study import SAMPLES, small_study
 
+from tidygene.data.variables import covariate, take_rows
 from tidygene.design import algebra, matrix
-from tidygene.design.formula import parse
 from tidygene.design.matrix import Design, Samples
 from tidygene.errors import DesignError
-from tidygene.frames.variables import covariate, take_rows
+from tidygene.formula.parse import parse
 
 SHEET = small_study(1).drop("gene", "sample")
 

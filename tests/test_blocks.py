@@ -98,6 +98,7 @@ def test_voom_is_gls_with_its_weights(sample_weights):
 
 
 @pytest.mark.parametrize("model", [tg.lm, tg.voom])
+@pytest.mark.filterwarnings("ignore:The response looks like raw counts")
 def test_each_stratum_has_its_own_correlation_and_weights(model):
     parts = [as_counts(repeats(3, 30, rho=rho)).with_columns(stratum=rho) for rho in (0.1, 0.8)]
     options = {"block": "donor", "sample_weights": True, **KEYS}

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 from tidygene import DataError, TidygeneError, TidygeneWarning
-from tidygene.inputs import from_anndata, pseudobulk, summing
+from tidygene.io import from_anndata, pseudobulk, summing
 
 anndata = pytest.importorskip("anndata")
 

@@ -9,7 +9,8 @@ import pytest
 from agreement import KEYS, assert_same
 
 import tidygene as tg
-from tidygene.frames import dataset, plan, scan, survey
+from tidygene.data import dataset
+from tidygene.data.lazy import plan, scan, survey
 
 FORMULA = "expression ~ group + age"
 STUDY = tg.datasets.simulate(300, 8).select("gene", "sample", "group", "age", "expression")
@@ -133,7 +134,7 @@ def test_plans_are_judged_by_their_steps(tmp_path):
 def test_a_column_called_scan_date_leaves_a_query_in_memory(in_parts):
     data = STUDY.rename({"age": "SCAN_DATE"})
     fit = tg.lm(data.lazy(), "expression ~ SCAN_DATE", **KEYS)
-    assert len(fit._strata[0].panel.parts) == 1
+    assert len(fit._strata[0].data.parts) == 1
 
 
 def test_a_horizontal_concat_with_an_unordered_side(tmp_path, in_parts):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from tidygene import ArgumentError, DataError
-from tidygene.frames.convert import to_polars
+from tidygene.data.convert import to_polars
 
 FRAME = pl.DataFrame({"gene": ["a", None], "x": [1.5, 2.0]})
 DAY = datetime(2020, 1, 2)

@@ -9,12 +9,12 @@ from dense import assert_values, each_gene, long
 from scipy import optimize, special, stats
 
 import tidygene as tg
-from tidygene.engine import dispersion as profile
 from tidygene.engine.basis import build_basis
-from tidygene.engine.glm import Counts, fit_counts
-from tidygene.engine.negative_binomial import log_density, unit_deviances
-from tidygene.engine.quasi import DevianceMoments
 from tidygene.engine.special import digamma_remainders, log_gamma_remainder
+from tidygene.models.counts import dispersion as profile
+from tidygene.models.counts.negative_binomial import log_density, unit_deviances
+from tidygene.models.counts.newton import Counts, fit_counts
+from tidygene.models.counts.quasi import DevianceMoments
 
 pytestmark = pytest.mark.filterwarnings("ignore:With under 10 residual df")
 MODES = ["shared", "per_gene", 0.1]

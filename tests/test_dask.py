@@ -8,7 +8,7 @@ import pytest
 from agreement import KEYS, assert_same
 
 import tidygene as tg
-from tidygene.frames import scan
+from tidygene.data.lazy import scan
 
 distributed = pytest.importorskip("distributed")
 

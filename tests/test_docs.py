@@ -9,7 +9,7 @@ import pytest
 from pages import DOCS, PAGES, blocks, pictures, run
 
 import tidygene as tg
-from tidygene.fits.glossary import COLUMNS, REASONS
+from tidygene.results.glossary import COLUMNS, REASONS
 
 EXTRAS = {
     "altair": r"\baltair\b|\btg\.plot\b",

@@ -11,9 +11,9 @@ import pytest
 from agreement import KEYS, assert_same
 
 import tidygene as tg
-from tidygene.fits import passes
-from tidygene.models import batches
-from tidygene.models import lm as lm_module
+from tidygene.execution import passes
+from tidygene.expr import groups
+from tidygene.models.linear import lm as lm_module
 
 FORMULA = "expression ~ age * group"
 ENGINES = ["in-memory", "streaming"]
@@ -158,10 +158,10 @@ def test_all_groups_reach_the_engine_in_one_call(engine, monkeypatch):
     calls = []
 
     def counted(study):
-        calls.append(study.dataset.panels[0].genes.height)
+        calls.append(study.dataset.strata[0].genes.height)
         return lm_module.fit_linear(study)
 
-    monkeypatch.setattr(batches, "fit_linear", counted)
+    monkeypatch.setattr(groups, "fit_linear", counted)
     data, model = tg.datasets.simulate(20_000, 12).lazy(), tg.expr.lm("expression ~ group")
     data.group_by("gene").agg(model.tidy(), pl.len()).collect(engine=engine)
     assert calls == [20_000]

@@ -15,7 +15,7 @@ from small_study import (
 
 import tidygene as tg
 from tidygene import DataError, DesignError, FormulaError, TidygeneError, TidygeneWarning
-from tidygene.design.formula import parse, term_label
+from tidygene.formula.parse import parse, term_label
 
 DATA = small_study()
 age, batch, group, sex, x = map(pl.col, ["age", "batch", "group", "sex", "x"])

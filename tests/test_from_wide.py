@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from tidygene import ArgumentError, DataError, TidygeneError, TidygeneWarning
-from tidygene.inputs import from_wide
+from tidygene.io import from_wide
 
 VALUES = pl.DataFrame({"gene": ["z", "a"], "wt-1": [1, 2], "ko-1": [3, None]})
 SHEET = pl.DataFrame({"sample": ["ko-1", "spare", "wt-1"], "group": ["KO", "KO", "WT"]})

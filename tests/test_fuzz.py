@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from small_study import MODELS, SAMPLES, assert_same_numbers, fit, labels, small_study
 
 from tidygene import TidygeneError, at
-from tidygene.design.functions import FACTOR_FUNCTIONS, FUNCTIONS, POOLING_FUNCTIONS
+from tidygene.formula.functions import FACTOR_FUNCTIONS, FUNCTIONS, POOLING_FUNCTIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::tidygene.TidygeneWarning")
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tidygene.data import keys
 from tidygene.engine.arrays import matmul
-from tidygene.frames import keys
 
 small = st.integers(1, 6)
 

@@ -10,7 +10,8 @@ import pytest
 from agreement import KEYS, assert_same
 
 import tidygene as tg
-from tidygene.frames import dataset, scan, survey
+from tidygene.data import dataset
+from tidygene.data.lazy import scan, survey
 from tidygene.models import libraries
 
 FORMULA = "expression ~ group + age"
@@ -68,7 +69,7 @@ splits = pytest.mark.parametrize("split", SPLITS)
 
 
 def assert_same_fit(ours, theirs, rel=1e-8):
-    assert len(ours._strata[0].panel.parts) > 1
+    assert len(ours._strata[0].data.parts) > 1
     for verb in (
         lambda fit: fit.tidy(),
         lambda fit: fit.glance(),

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import tidygene as tg
-from tidygene.fits.passes import Passes
+from tidygene.execution.passes import Passes
 
 KEYS = {"by": "gene", "sample": "sample"}
 NUMBER = pl.col("sample").rank("dense")

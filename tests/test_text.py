@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tidygene as tg
 from tidygene import DataError
-from tidygene.frames.text import check_levels, check_not_numbers, not_numeric
+from tidygene.data.text import check_levels, check_not_numbers, not_numeric
 
 SPOILT = [
     (["1", "NA", "2.5"], r"\"NA\".*null_values=\['NA'\]"),

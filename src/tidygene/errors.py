@@ -6,8 +6,6 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable
 from itertools import islice
-from math import isfinite
-from numbers import Real
 from pathlib import Path
 from types import FrameType
 
@@ -81,16 +79,3 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {quote(folded[nearest[0]])}?"
     return f"The choices are {listing(folded.values(), 12)}." if folded else "There are none."
-
-
-def check_choice(argument: str, value: object, choices: Collection[object]) -> None:
-    """Refuse a value that is not among the choices."""
-    if not any(type(value) is type(choice) and value == choice for choice in choices):
-        raise ArgumentError(f"{argument} must be one of {listing(choices, 12)}, not {value!r}.")
-
-
-def check_not_negative(**numbers: float) -> None:
-    """Refuse an argument that is not a finite number from 0 up."""
-    for name, value in numbers.items():
-        if not isinstance(value, Real) or not isfinite(value) or value < 0:
-            raise ArgumentError(f"{name} must be a number from 0 up, not {value!r}.")

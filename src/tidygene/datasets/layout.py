@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 from numpy.typing import NDArray
 
-from tidygene.inputs.long import lengthen
+from tidygene.io.long import lengthen
 
 
 def long_frame(

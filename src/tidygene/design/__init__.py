@@ -1,1 +1,1 @@
-"""From a formula and the samples' variables to design matrices, nested models and contrasts."""
+"""From a formula's terms to design matrices, nested models and contrasts."""

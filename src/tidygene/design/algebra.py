@@ -12,7 +12,7 @@ from formulaic.transforms import contrasts  # type: ignore[import-untyped]
 
 from tidygene.engine.arrays import FloatArray
 
-Piece = tuple[tuple[int, bool], ...]
+IndexedPiece = tuple[tuple[int, bool], ...]
 """A product of atoms, by index, each with whether its baseline is left out."""
 
 CODINGS = {
@@ -26,7 +26,7 @@ CODINGS = {
 @lru_cache(maxsize=256)
 def pieces(
     terms: tuple[tuple[int, ...], ...], categorical: tuple[bool, ...]
-) -> tuple[tuple[Piece, ...], ...]:
+) -> tuple[tuple[IndexedPiece, ...], ...]:
     """For each term, the products of coded atoms that give its columns."""
     if not terms:
         return ()

@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 
 from tidygene.design import algebra
-from tidygene.design.syntax import Atom
-from tidygene.design.values import Columns, Factor, Value, find_level, level_label, sorted_levels
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import DesignError, LevelError, listing, quote
+from tidygene.formula.syntax import Atom
+from tidygene.formula.values import (
+    Factor,
+    NumericColumns,
+    Value,
+    find_level,
+    level_label,
+    sorted_levels,
+)
 
 MOST_POLYNOMIAL_LEVELS = 20
 
@@ -32,7 +39,9 @@ class Coding:
         orders, used = set(), set()
         for value in values:
             if not isinstance(value, Factor):
-                return cls(atom, width=len(value.values) if isinstance(value, Columns) else None)
+                return cls(
+                    atom, width=len(value.values) if isinstance(value, NumericColumns) else None
+                )
             factor = value
             orders.add(factor.levels)
             used.update(factor.used())
@@ -75,7 +84,7 @@ class Coding:
         if isinstance(value, Factor):
             matrix = np.pad(self._matrix(reduced)[0], [(0, 0), (0, 1)])
             return matrix[:, value.recoded(self.levels).codes]
-        columns = value.values if isinstance(value, Columns) else value[None]
+        columns = value.values if isinstance(value, NumericColumns) else value[None]
         gaps = np.isnan(columns)
         return np.where(gaps, 0, columns) if gaps.any() else columns
 

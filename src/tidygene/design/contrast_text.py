@@ -8,10 +8,10 @@ from numbers import Real
 from typing import Any
 
 from tidygene.design.contrasts import Contrast, level_points
-from tidygene.design.formula import source_of
 from tidygene.design.matrix import Design
-from tidygene.design.syntax import NUMBER
 from tidygene.errors import ArgumentError, DesignError, LevelError, listing, quote, suggestion
+from tidygene.formula.parse import source_of
+from tidygene.formula.syntax import NUMBER
 
 Written = str | Contrast | Mapping[str, float]
 Contrasts = Written | Sequence[Written] | Mapping[str, Written]

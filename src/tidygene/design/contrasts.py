@@ -11,13 +11,15 @@ import numpy as np
 
 from tidygene.design import names
 from tidygene.design.coding import Coding
-from tidygene.design.evaluate import LARGEST, check_finite, evaluate
-from tidygene.design.formula import source_of
-from tidygene.design.functions import mean
 from tidygene.design.matrix import Design, stacked
-from tidygene.design.values import (
-    Columns,
+from tidygene.engine.arrays import FloatArray
+from tidygene.errors import ArgumentError, DesignError, LevelError, listing, quote, suggestion
+from tidygene.formula.evaluate import LARGEST, check_finite, evaluate
+from tidygene.formula.functions import mean
+from tidygene.formula.parse import source_of
+from tidygene.formula.values import (
     Factor,
+    NumericColumns,
     Value,
     Variable,
     Variables,
@@ -26,8 +28,6 @@ from tidygene.design.values import (
     level_label,
     with_array,
 )
-from tidygene.engine.arrays import FloatArray
-from tidygene.errors import ArgumentError, DesignError, LevelError, listing, quote, suggestion
 
 MOST_PAIRED_LEVELS = 100
 
@@ -155,7 +155,9 @@ def pairs(design: Design, factor: str) -> dict[str, Contrast]:
     return {f"{b} - {a}": points[b] - points[a] for a, b in combinations(points, 2)}
 
 
-def contrast_rows(design: Design, contrasts: list[Contrast], own: Variables) -> FloatArray:
+def contrast_rows(
+    design: Design, contrasts: list[Contrast], gene_specific: Variables
+) -> FloatArray:
     """Contrasts × coefficients × genes. A gene's own covariates are held at its own mean."""
     rows: dict[Point | str, FloatArray] = {}
     result = []
@@ -163,7 +165,7 @@ def contrast_rows(design: Design, contrasts: list[Contrast], own: Variables) -> 
         total, size = np.zeros((len(design.labels), 1)), np.zeros((len(design.labels), 1))
         for weight, part in contrast.parts:
             if part not in rows:
-                rows[part] = _row(design, part, {**own, **design.shared})
+                rows[part] = _row(design, part, {**gene_specific, **design.shared})
             total, size = total + weight * rows[part], size + abs(weight * rows[part])
         result.append(np.where(abs(total) > 1e-13 * size, total, 0))
     return stacked([row[None] for row in result])
@@ -212,8 +214,8 @@ def _value_at(
         extended[name] = with_array(variables[name], np.vstack([array, added]))
     value = evaluate(atom, extended, design.formula.functions, design.samples)
     check_finite(atom, value, extended)
-    if isinstance(value, Columns):
-        return Columns(value.values[:, design.samples :])
+    if isinstance(value, NumericColumns):
+        return NumericColumns(value.values[:, design.samples :])
     value = with_array(value, array_of(value)[design.samples :])
     if isinstance(value, Factor) and not set(value.used()) <= set(coding.levels):
         raise LevelError(f"No sample has {quote(atom.label)} = {listing(value.used())}.")

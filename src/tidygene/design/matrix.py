@@ -11,14 +11,14 @@ import numpy as np
 
 from tidygene.design import algebra
 from tidygene.design.coding import Coding
-from tidygene.design.evaluate import check_finite, evaluate
-from tidygene.design.formula import Formula, Term, term_label
-from tidygene.design.syntax import Atom
-from tidygene.design.values import Factor, Value, Variables
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.basis import Basis, build_basis
 from tidygene.engine.groups import Groups
 from tidygene.errors import DesignError, FormulaError, listing, quote
+from tidygene.formula.evaluate import check_finite, evaluate
+from tidygene.formula.parse import Formula, Term, term_label
+from tidygene.formula.syntax import Atom
+from tidygene.formula.values import Factor, Value, Variables
 
 MOST_COEFFICIENTS = 2_000
 MOST_CELLS = 20_000_000
@@ -73,8 +73,8 @@ class Design:
         codings = {}
         for atom in formula.atoms:
             values: Iterable[Value] = [value := design.value(atom, samples.probe)]
-            if isinstance(value, Factor) and design.is_own(atom):
-                values = (design.value(atom, own) for own in samples.scan())
+            if isinstance(value, Factor) and design.is_gene_specific(atom):
+                values = (design.value(atom, gene_specific) for gene_specific in samples.scan())
             codings[atom] = design.learn_coding(atom, values)
         design = replace(design, codings=codings)
         design._check_size()
@@ -107,13 +107,13 @@ class Design:
                 "Use fewer levels or interactions; a column of genes belongs in by=."
             )
 
-    def is_own(self, atom: Atom) -> bool:
+    def is_gene_specific(self, atom: Atom) -> bool:
         """Whether the atom differs between genes."""
         return any(name not in self.shared for name in atom.variables)
 
-    def value(self, atom: Atom, own: Variables) -> Value:
+    def value(self, atom: Atom, gene_specific: Variables) -> Value:
         """An atom's value for the genes that have these variables of their own."""
-        variables = {**own, **self.shared}
+        variables = {**gene_specific, **self.shared}
         value = evaluate(atom, variables, self.formula.functions)
         check_finite(atom, value, variables)
         return value
@@ -152,58 +152,73 @@ class Design:
         return [term for term, _ in self._coefficients]
 
     @cached_property
-    def own(self) -> BoolArray:
+    def gene_specific(self) -> BoolArray:
         """The columns that differ between genes."""
-        own = {term: any(map(self.is_own, term)) for term in self.formula.terms}
-        return np.array([own[term] for term in self.terms], bool)
+        gene_specific = {term: any(map(self.is_gene_specific, term)) for term in self.formula.terms}
+        return np.array([gene_specific[term] for term in self.terms], bool)
 
     def multiply(
-        self, columns: Callable[[Coding, bool], FloatArray], rows: int, own: bool | None = None
+        self,
+        columns: Callable[[Coding, bool], FloatArray],
+        rows: int,
+        gene_specific: bool | None = None,
     ) -> Iterator[FloatArray]:
         """Each piece's columns, from those of its atoms. ``own`` picks one kind of piece."""
         for term, piece in self.pieces:
-            if own is None or own == any(map(self.is_own, term)):
+            if gene_specific is None or gene_specific == any(map(self.is_gene_specific, term)):
                 result = np.ones((1, rows, 1))
                 for i, (coding, reduced) in enumerate(piece):
                     part = columns(coding, reduced)
                     result = np.concatenate(part[:, None] * result) if i else part
                 yield result
 
-    def _columns(self, variables: Variables, own: bool) -> list[FloatArray]:
-        values = {a: self.value(a, variables) for a in self.codings if own or not self.is_own(a)}
-        return list(self.multiply(lambda c, r: c.columns(values[c.atom], r), self.samples, own))
+    def _columns(self, variables: Variables, gene_specific: bool) -> list[FloatArray]:
+        values = {
+            a: self.value(a, variables)
+            for a in self.codings
+            if gene_specific or not self.is_gene_specific(a)
+        }
+        return list(
+            self.multiply(lambda c, r: c.columns(values[c.atom], r), self.samples, gene_specific)
+        )
 
     @cached_property
     def matrix(self) -> FloatArray:
         """Coefficients × samples, with zeros for the genes' own columns."""
         matrix = np.zeros((len(self.labels), self.samples))
-        if not self.own.all():
-            matrix[~self.own] = np.concatenate(self._columns({}, own=False))[:, :, 0]
+        if not self.gene_specific.all():
+            matrix[~self.gene_specific] = np.concatenate(self._columns({}, gene_specific=False))[
+                :, :, 0
+            ]
         matrix[[label in self.without for label in self.labels]] = 0
         return matrix
 
-    def own_columns(self, own: Variables) -> FloatArray:
+    def specific_columns(self, gene_specific: Variables) -> FloatArray:
         """The columns that differ between genes: columns × samples × genes."""
-        columns = stacked(self._columns(own, own=True))
-        columns[np.array([label in self.without for label in self.labels])[self.own]] = 0
+        columns = stacked(self._columns(gene_specific, gene_specific=True))
+        columns[np.array([label in self.without for label in self.labels])[self.gene_specific]] = 0
         return columns
 
     @cached_property
     def shared_basis(self) -> Basis:
         """The basis, before any gene's own columns are filled in."""
         groups = self._largest_factor() if self.absorbs else None
-        return build_basis(self.matrix, self.own, groups, self.drops)
+        return build_basis(self.matrix, self.gene_specific, groups, self.drops)
 
-    def basis(self, own: Variables) -> Basis:
+    def basis(self, gene_specific: Variables) -> Basis:
         """The basis for the genes that have these variables of their own."""
         basis = self.shared_basis
-        return basis.with_own(self.own_columns(own)) if self.own.any() else basis
+        return (
+            basis.with_specific_columns(self.specific_columns(gene_specific))
+            if self.gene_specific.any()
+            else basis
+        )
 
     def _largest_factor(self) -> Groups | None:
         """The finest grouping that a term of factors makes, which the coding always spans."""
         best = None
         for term in self.formula.terms if not self.without else ():
-            if term and all(self.codings[a].levels and not self.is_own(a) for a in term):
+            if term and all(self.codings[a].levels and not self.is_gene_specific(a) for a in term):
                 if prod(len(self.codings[atom].levels) for atom in term) < _WORTH_ABSORBING:
                     continue
                 cells = np.zeros(self.samples, np.int64)

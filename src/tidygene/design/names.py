@@ -1,21 +1,13 @@
 """Find the coefficients or terms that a user names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import product
 
-from tidygene.design.formula import Term, term_label
 from tidygene.design.matrix import Design
-from tidygene.design.syntax import Atom
-from tidygene.errors import ArgumentError, DesignError, quote, suggestion
-
-
-def as_names(argument: str, names: str | Sequence[str]) -> list[str]:
-    """One name or several, once each."""
-    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
-    if not listed or not all(isinstance(name, str) for name in listed):
-        raise ArgumentError(f"{argument} must be a name or a list of names, not {names!r}.")
-    return list(dict.fromkeys(listed))
+from tidygene.errors import DesignError, quote, suggestion
+from tidygene.formula.parse import Term, term_label
+from tidygene.formula.syntax import Atom
 
 
 def _plain(name: str) -> str:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tidygene.design import names
-from tidygene.design.formula import Formula, Term, term_label
 from tidygene.design.matrix import Design
-from tidygene.design.values import missing
 from tidygene.engine.arrays import BoolArray, FloatArray, dot
 from tidygene.engine.basis import Basis
 from tidygene.engine.groups import Groups
 from tidygene.engine.solver import Factorization, factorize
 from tidygene.errors import DesignError, SameModelError, listing, quote
+from tidygene.formula.parse import Formula, Term, term_label
+from tidygene.formula.values import missing
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def dropping(design: Design, dropped: list[str]) -> Hypothesis:
         labels.update(c for c, t in zip(design.labels, design.terms, strict=True) if t not in terms)
         smaller = replace(design, without=frozenset(labels))
     same_rank = smaller.shared_basis.rank == design.shared_basis.rank
-    if same_rank and _own_width(smaller) == _own_width(design):
+    if same_rank and _specific_width(smaller) == _specific_width(design):
         equations = "; ".join(design.dependencies()[:3])
         raise SameModelError(
             f"Dropping {listing(dropped)} leaves the same model, so there is nothing to test: the "
@@ -96,9 +96,9 @@ def dropping(design: Design, dropped: list[str]) -> Hypothesis:
     return Hypothesis(" + ".join(dropped), design, smaller)
 
 
-def _own_width(design: Design) -> int:
+def _specific_width(design: Design) -> int:
     """How many free columns differ between genes. Only each gene can tell their rank."""
-    return sum(design.labels[i] not in design.without for i in np.flatnonzero(design.own))
+    return sum(design.labels[i] not in design.without for i in np.flatnonzero(design.gene_specific))
 
 
 def against(design: Design, reduced: Design) -> Hypothesis:
@@ -136,16 +136,18 @@ def _terms_outside(design: Design, other: Design) -> list[str]:
         gaps = gaps | missing(variable)
     factors = factorize(other.basis(design.probe), (~gaps).astype(np.float64))
     outside = np.zeros(len(design.labels), bool)
-    if other.own.any():
+    if other.gene_specific.any():
         outside[:] = [
             _outside(factors, column[:, None] + 0.0 * gaps).any() for column in design.matrix
         ]
     else:
         outside[:] = _outside(factorize(other.shared_basis, None), design.matrix.T)
-    if design.own.any():
-        outside[design.own] = [_outside(factors, c).any() for c in design.own_columns(design.probe)]
+    if design.gene_specific.any():
+        outside[design.gene_specific] = [
+            _outside(factors, c).any() for c in design.specific_columns(design.probe)
+        ]
     # A few genes cannot show that a term of their own is spanned unless its variables are there.
-    for i in np.flatnonzero(design.own):
+    for i in np.flatnonzero(design.gene_specific):
         read = {name for atom in design.terms[i] for name in atom.variables}
         outside[i] |= not read & set(design.probe) <= set(other.formula.covariates)
     return list(dict.fromkeys(term_label(design.terms[i]) for i in np.flatnonzero(outside)))

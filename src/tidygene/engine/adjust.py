@@ -6,11 +6,11 @@ import numpy as np
 
 from tidygene.engine.arrays import FloatArray
 
-Method = Literal["BH", "fdr", "BY", "holm", "hochberg", "bonferroni", "qvalue", "none"]
-METHODS = (*get_args(Method), None)
+Adjustment = Literal["BH", "fdr", "BY", "holm", "hochberg", "bonferroni", "qvalue", "none"]
+ADJUSTMENTS = (*get_args(Adjustment), None)
 
 
-def adjust(p: FloatArray, method: Method | None) -> FloatArray:
+def adjust(p: FloatArray, method: Adjustment | None) -> FloatArray:
     """Adjust one family of p-values. NaN is left out of the family, and stays NaN.
 
     The names are those of R's ``p.adjust``, where ``"fdr"`` is another name for ``"BH"``.
@@ -40,7 +40,7 @@ def adjust(p: FloatArray, method: Method | None) -> FloatArray:
     return adjusted
 
 
-def _dependence(p: FloatArray, method: Method) -> float:
+def _dependence(p: FloatArray, method: Adjustment) -> float:
     """The factor by which a false discovery rate differs from Benjamini and Hochberg's."""
     if method == "BY":
         return float((1 / np.arange(1, len(p) + 1)).sum())

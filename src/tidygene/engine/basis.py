@@ -45,9 +45,9 @@ class Basis:
     """Coefficients that give a column of ones, if there are such."""
     drops: bool
     """Whether to report what is left once dependent columns are dropped, as R does."""
-    own: IntArray
+    gene_specific: IntArray
     """Which of the r columns each gene has for itself."""
-    own_norms: FloatArray | None = None
+    specific_norms: FloatArray | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
@@ -60,20 +60,22 @@ class Basis:
         """The rank for a gene with no missing value."""
         return self.absorbed + len(self.columns)
 
-    def with_own(self, own: FloatArray) -> "Basis":
+    def with_specific_columns(self, gene_specific: FloatArray) -> "Basis":
         """Fill in the genes' own columns (own × samples × genes)."""
-        norms = np.sqrt(np.einsum("ing,ing->ig", own, own))
+        norms = np.sqrt(np.einsum("ing,ing->ig", gene_specific, gene_specific))
         norms[norms == 0] = 1
-        columns = self.columns.repeat(own.shape[2], axis=2)
-        columns[self.own] = own / norms[:, None]
-        return replace(self, columns=columns, own_norms=norms)
+        columns = self.columns.repeat(gene_specific.shape[2], axis=2)
+        columns[self.gene_specific] = gene_specific / norms[:, None]
+        return replace(self, columns=columns, specific_norms=norms)
 
     def of_genes(self, genes: IntArray) -> "Basis":
         """The basis of some of the genes."""
-        if self.own_norms is None:
+        if self.specific_norms is None:
             return self
         return replace(
-            self, columns=of_genes(self.columns, genes), own_norms=of_genes(self.own_norms, genes)
+            self,
+            columns=of_genes(self.columns, genes),
+            specific_norms=of_genes(self.specific_norms, genes),
         )
 
     def project(self, values: FloatArray) -> FloatArray:
@@ -106,16 +108,16 @@ class Basis:
             lengths = np.linalg.norm(self.null * self.norms[:, None], axis=0)
             known = (abs(leak) / lengths[:, None]).max(axis=1) <= ESTIMABLE * size
             translated = np.where((known | (self.drops & untouched))[:, None], translated, np.nan)
-        if self.own_norms is not None:
-            scale = np.ones((self.rank, self.own_norms.shape[1]))
-            scale[self.absorbed + self.own] = self.own_norms
+        if self.specific_norms is not None:
+            scale = np.ones((self.rank, self.specific_norms.shape[1]))
+            scale[self.absorbed + self.gene_specific] = self.specific_norms
             translated = translated / scale
         return translated
 
 
 def build_basis(
     matrix: FloatArray,
-    own: BoolArray | None = None,
+    gene_specific: BoolArray | None = None,
     groups: Groups | None = None,
     drops: bool = False,
 ) -> Basis:
@@ -125,7 +127,7 @@ def build_basis(
     ``groups`` must lie in the span of the others.
     """
     width, samples = matrix.shape
-    own = np.zeros(width, bool) if own is None else own
+    gene_specific = np.zeros(width, bool) if gene_specific is None else gene_specific
     squares = (matrix**2).sum(axis=1)
     norms = np.where(squares > 0, np.sqrt(squares), 1)
     floor = triangular.DEPENDENT * squares[:, None]
@@ -140,9 +142,9 @@ def build_basis(
 
     if drops:
         # Which column R drops depends on their order, so the columns stay as they are.
-        groups, used = None, kept | own
+        groups, used = None, kept | gene_specific
         columns, coefficients = (matrix / norms[:, None])[used], np.diag(1 / norms)[:, used]
-        positions = np.flatnonzero(own[used])
+        positions = np.flatnonzero(gene_specific[used])
         has_constant &= not constant[1:].any()
     else:
         columns, coefficients = orthonormal, inverse
@@ -150,10 +152,10 @@ def build_basis(
             columns = _within_groups(matrix, groups, floor)
             overlap = np.vstack([groups.sums(orthonormal.T), matmul(columns, orthonormal.T)])
             coefficients = matmul(inverse, overlap.T)
-        positions = len(columns) + np.arange(own.sum())
+        positions = len(columns) + np.arange(gene_specific.sum())
         columns = np.vstack([columns, np.zeros((len(positions), samples))])
-        coefficients = np.hstack([coefficients, np.eye(width)[:, own]])
-    aliased = np.flatnonzero(~kept & ~own)
+        coefficients = np.hstack([coefficients, np.eye(width)[:, gene_specific]])
+    aliased = np.flatnonzero(~kept & ~gene_specific)
     return Basis(
         groups=groups,
         columns=columns[:, :, None],
@@ -163,7 +165,7 @@ def build_basis(
         norms=norms,
         constant=constant if has_constant else None,
         drops=drops,
-        own=positions,
+        gene_specific=positions,
     )
 
 

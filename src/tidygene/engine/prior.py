@@ -13,7 +13,7 @@ from tidygene.engine.search import falling_root
 from tidygene.engine.solver import factorize
 from tidygene.engine.special import digamma_remainders
 
-FEWEST_GENES = 3
+FEWEST_FOR_PRIOR = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def estimate_prior(
     the df happen to be.
     """
     used = informative(variance, df)
-    if used.sum() < FEWEST_GENES:
+    if used.sum() < FEWEST_FOR_PRIOR:
         return None
     s2, d = variance[used], df[used]
     unequal = unequal or bool((d != d[0]).any())

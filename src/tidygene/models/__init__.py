@@ -1,1 +1,1 @@
-"""What users call to fit models, and the order of the passes that each makes over the genes."""
+"""One folder for each model family, and the steps that all families start with."""

@@ -5,29 +5,31 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from tidygene.data.dataset import Dataset
+from tidygene.data.roles import list_keys, pick, with_gaps
 from tidygene.design.matrix import Design
-from tidygene.design.syntax import Atom
 from tidygene.errors import counted, listing, warn
-from tidygene.fits.stratum import Stratum, Unfitted
-from tidygene.frames.dataset import Dataset
-from tidygene.frames.roles import names_of, pick, with_gaps
+from tidygene.formula.syntax import Atom
+from tidygene.results.protocol import StratumFit, Unfitted
 
 _MOST_REASONS = 5
 
 
 def of_left_out(dataset: Dataset) -> None:
     """Samples, and single rows, that a null covariate leaves out."""
-    roles, sheets, parts = dataset.roles, [panel.sheet for panel in dataset.panels], []
+    roles, sheets, parts = dataset.roles, [data.sheet for data in dataset.strata], []
     if tables := [sheet.left_out for sheet in sheets if sheet.left_out.height]:
         samples = pl.concat(tables, how="diagonal")
-        which = f": {names_of(pick(samples, roles.sample))}" if roles.sample else ""
+        which = f": {list_keys(pick(samples, roles.sample))}" if roles.sample else ""
         what = counted(samples.height, "sample" if roles.sample or roles.by else "row")
         parts.append(f"{what} with a null in {with_gaps(*tables)}{which}")
-    own = [name for name in roles.covariates if any(name not in s.variables for s in sheets)]
-    if own and (rows := dataset.null_covariates(own)).height:
-        which = f": {names_of(pick(rows, roles.keys))}" if roles.sample else ""
+    specific = [
+        name for name in roles.covariates if any(name not in s.variables for s in sheets)
+    ]
+    if specific and (rows := dataset.null_covariates(specific)).height:
+        which = f": {list_keys(pick(rows, roles.keys))}" if roles.sample else ""
         parts.append(
-            f"{counted(rows.height, 'row')} with a null in {with_gaps(pick(rows, own))}{which}"
+            f"{counted(rows.height, 'row')} with a null in {with_gaps(pick(rows, specific))}{which}"
         )
     if parts:
         warn(f"Left out {'; and '.join(parts)}.")
@@ -43,8 +45,8 @@ def why_unfitted(strata: Sequence[Unfitted]) -> str:
     """Name the strata that could not be fitted, each with its own reason."""
     keys_by_reason: dict[str, list[pl.DataFrame]] = {}
     for stratum in strata:
-        keys_by_reason.setdefault(stratum.reason, []).append(stratum.panel.key)
-    causes = [f"{names_of(pl.concat(keys))}. {reason}" for reason, keys in keys_by_reason.items()]
+        keys_by_reason.setdefault(stratum.reason, []).append(stratum.data.key)
+    causes = [f"{list_keys(pl.concat(keys))}. {reason}" for reason, keys in keys_by_reason.items()]
     if len(causes) > _MOST_REASONS:
         causes[_MOST_REASONS:] = ["The others have other reasons."]
     separator = " " if len(causes) == 1 else "\n"
@@ -95,26 +97,26 @@ def of_repeats(dataset: Dataset) -> None:
     if dataset.roles.sample:
         return
     suspects = []
-    for panel in dataset.panels:
-        usual = np.bincount(panel.rows).argmax()
-        suspects.append(panel.genes.filter((panel.rows > usual) & (panel.rows % usual == 0)))
+    for data in dataset.strata:
+        usual = np.bincount(data.rows).argmax()
+        suspects.append(data.genes.filter((data.rows > usual) & (data.rows % usual == 0)))
     genes = pl.concat(suspects)
     if genes.height:
         warn(
             f"{counted(genes.height, 'gene')} with a multiple of the usual number of rows may "
-            f"be several probes under one name: {names_of(genes)}. Pass sample= to check."
+            f"be several probes under one name: {list_keys(genes)}. Pass sample= to check."
         )
 
 
-def of_shallow_samples(strata: Sequence[Stratum], keys: Sequence[str]) -> None:
+def of_shallow_samples(strata: Sequence[StratumFit], keys: Sequence[str]) -> None:
     """Samples with next to no reads, whose noise can drown the others."""
     shallow = []
     for stratum in strata:
         if stratum.libraries and stratum.libraries.method not in (None, "offset"):
-            sizes, table = stratum.libraries.sizes, pick(stratum.panel.sheet.table, keys)
+            sizes, table = stratum.libraries.sizes, pick(stratum.data.sheet.table, keys)
             shallow.append(table.filter(1_000 * sizes < np.median(sizes)))
     if shallow and (samples := pl.concat(shallow)).height:
         warn(
             f"{counted(samples.height, 'sample')} with under a thousandth of the usual library "
-            f"size may distort the fit: {names_of(samples)}. See samples(), and consider dropping."
+            f"size may distort the fit: {list_keys(samples)}. See samples(), and consider dropping."
         )

@@ -5,13 +5,13 @@ import re
 import numpy as np
 import polars as pl
 
-from tidygene.design.formula import Formula
+from tidygene.data.roles import GROUP, list_keys, pick
+from tidygene.data.scales import LARGEST_LOG
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.errors import DataError, quote
-from tidygene.fits.chunks import Chunk
-from tidygene.fits.passes import Passes
-from tidygene.frames.roles import GROUP, names_of, pick
-from tidygene.frames.scales import LARGEST_LOG
+from tidygene.execution.batches import GeneBatch
+from tidygene.execution.passes import Passes
+from tidygene.formula.parse import Formula
 
 _LARGEST_COUNT = 1e15
 _RATE = re.compile(r"(?i)(^|[^a-z]|log)(fpkm|rpkm|tpm|cpm)s?($|[^a-z])")
@@ -33,7 +33,7 @@ def check_response_name(formula: Formula) -> None:
 def refuse_huge(genes: pl.DataFrame, largest: FloatArray) -> None:
     """Refuse genes whose ``largest`` value is beyond any count."""
     if (huge := largest > _LARGEST_COUNT).any():
-        where = f" in {names_of(genes.filter(huge))}" if genes.columns not in ([], [GROUP]) else ""
+        where = f" in {list_keys(genes.filter(huge))}" if genes.columns not in ([], [GROUP]) else ""
         raise DataError(
             f"These are too large to be counts: they reach {largest.max():.3g}{where}. Check for "
             "a code that stands for a missing value, or for 2^x of values that were not logs."
@@ -65,18 +65,18 @@ def _refuse_thousands_points(passes: Passes, suspects: BoolArray) -> None:
     if not spoilt.any() and _like_thousands(*tallies[:, suspects].sum(axis=1)):
         spoilt = suspects
     if spoilt.any():
-        samples = pick(passes.panel.sheet.table, passes.sample_keys).filter(spoilt)
+        samples = pick(passes.data.sheet.table, passes.sample_keys).filter(spoilt)
         raise DataError(
             "Counts seem to have been saved with thousands points, so that 1.520 was read as 1.52"
-            f"{f', in {names_of(samples)}' if samples.width else ''}: none reaches 1,000, the "
+            f"{f', in {list_keys(samples)}' if samples.width else ''}: none reaches 1,000, the "
             "large ones are whole numbers, and the fractional ones are small. Read the column as "
             'text, remove the points with .str.replace_all(".", "", literal=True), and cast it.'
         )
 
 
-def _tally_fractions(chunk: Chunk) -> IntArray:
+def _tally_fractions(batch: GeneBatch) -> IntArray:
     """Count the arguments of `_like_thousands` in each sample, as 5 × samples × 1."""
-    y = chunk.measured
+    y = batch.measured
     fraction, large = y % 1 > 0, y >= 100
     kinds = [fraction, fraction & (y < 1), fraction & (y < 10), large, fraction & large]
     return np.array([kind.sum(axis=1, keepdims=True) for kind in kinds])

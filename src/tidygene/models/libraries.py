@@ -8,26 +8,27 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
+from tidygene.arguments import check_choice
+from tidygene.data.lazy.survey import LARGE_PART_CELLS
+from tidygene.data.roles import GROUP, list_keys, pick
+from tidygene.data.summary_rows import refuse_summary_rows
 from tidygene.design.matrix import Design
-from tidygene.engine import normalize as methods
 from tidygene.engine.arrays import BoolArray, FloatArray
-from tidygene.engine.normalize import METHODS, Method
-from tidygene.errors import ArgumentError, DataError, DesignError, check_choice, counted, warn
-from tidygene.fits.chunks import Chunk, CountRules
-from tidygene.fits.passes import Passes
-from tidygene.fits.stratum import Libraries, Unfitted
-from tidygene.frames.roles import GROUP, names_of, pick
-from tidygene.frames.summary_rows import refuse_summary_rows
-from tidygene.frames.survey import LARGE_PART_CELLS
+from tidygene.errors import ArgumentError, DataError, DesignError, counted, warn
+from tidygene.execution.batches import CountRules, GeneBatch
+from tidygene.execution.passes import Passes
+from tidygene.models import normalization as methods
+from tidygene.models.analysis import Analysis
 from tidygene.models.count_checks import check_fractional, check_response_name, refuse_huge
-from tidygene.models.study import Study
+from tidygene.models.normalization import NORMALIZATIONS, Normalization
 from tidygene.parallel import on_threads
+from tidygene.results.protocol import Libraries, Unfitted
 
 Absent = Literal["error", "zero"]
-Normalize = Method | Literal["auto"] | None
+Normalize = Normalization | Literal["auto"] | None
 Result = TypeVar("Result")
 
-FEWEST_GENES = 10
+FEWEST_TO_POOL = 10
 _ENOUGH_GENES = 200
 """Fewer genes than this may well be a list of hits, most of which do change."""
 _FAR_APART = 1.5
@@ -51,7 +52,7 @@ class _Totals(NamedTuple):
 
 
 def each_with_libraries(
-    study: Study,
+    analysis: Analysis,
     fit: Callable[[Passes, Design, Libraries], Result],
     normalize: Normalize,
     absent: Absent,
@@ -59,35 +60,35 @@ def each_with_libraries(
     needs_replicates: bool = True,
 ) -> list[Result | Unfitted]:
     """Check that a study holds counts, and fit each stratum given its libraries."""
-    rules = _count_rules(study, normalize, absent)
-    check_response_name(study.formula)
-    for ids in pl.concat(panel.genes for panel in study.dataset.panels):
+    rules = _count_rules(analysis, normalize, absent)
+    check_response_name(analysis.formula)
+    for ids in pl.concat(data.genes for data in analysis.dataset.strata):
         refuse_summary_rows(ids, "data")
     found: list[Libraries] = []
 
     def fit_stratum(passes: Passes, design: Design) -> Result:
-        libraries = _find_libraries(passes, normalize if study.dataset.roles.by else None)
+        libraries = _find_libraries(passes, normalize if analysis.dataset.roles.by else None)
         result = fit(passes, design, libraries)
         found.append(libraries)
         return result
 
-    results = study.each_stratum(fit_stratum, rules, warns_of_design, needs_replicates)
+    results = analysis.each_stratum(fit_stratum, rules, warns_of_design, needs_replicates)
     if normalize == "auto":
         _warn_of_defaults(found)
     return results
 
 
-def _count_rules(study: Study, normalize: Normalize, absent: Absent) -> CountRules:
+def _count_rules(analysis: Analysis, normalize: Normalize, absent: Absent) -> CountRules:
     """What a count model makes of absent rows and null counts."""
-    check_choice("normalize", normalize, ("auto", *METHODS))
+    check_choice("normalize", normalize, ("auto", *NORMALIZATIONS))
     check_choice("absent", absent, ("error", "zero"))
-    roles = study.dataset.roles
+    roles = analysis.dataset.roles
     if not roles.by and normalize not in ("auto", None):
         raise ArgumentError(
             f'normalize="{normalize}" needs many genes, and without by= there is one. Put '
             "offset(log(library_size)) in the formula instead (see tg.library_sizes)."
         )
-    allows_null = normalize is None or bool(study.formula.offsets) or not roles.by
+    allows_null = normalize is None or bool(analysis.formula.offsets) or not roles.by
     return CountRules(absent if roles.sample else "missing", allows_null)
 
 
@@ -95,11 +96,11 @@ def _find_libraries(passes: Passes, normalize: Normalize) -> Libraries:
     """Sum and check the counts, and normalise them unless an offset stands for depth."""
     totals = passes.map(_totals)
     sizes, expressed = totals.sizes.sum(axis=1), totals.largest > 0
-    refuse_huge(passes.panel.genes, totals.largest)
+    refuse_huge(passes.data.genes, totals.largest)
     # polars decides which groups reach an expression together, so they cannot be judged together.
-    if not totals.whole.all() and passes.panel.genes.columns != [GROUP]:
+    if not totals.whole.all() and passes.data.genes.columns != [GROUP]:
         check_fractional(passes, totals.sample_largest.max(axis=1), sizes)
-    if passes.sample_keys and (expressed.sum() >= FEWEST_GENES or normalize == "total"):
+    if passes.sample_keys and (expressed.sum() >= FEWEST_TO_POOL or normalize == "total"):
         _refuse_empty_samples(passes, sizes)
     method = "offset" if passes.reader.formula.offsets else None
     plain = Libraries(method, sizes, np.ones(len(sizes)), expressed)
@@ -128,13 +129,13 @@ def _spread(sizes: FloatArray) -> float:
     return float(sizes.max() / sizes.min())
 
 
-def _totals(chunk: Chunk) -> _Totals:
-    y = chunk.measured if chunk.observed is None else np.nan_to_num(chunk.measured)
+def _totals(batch: GeneBatch) -> _Totals:
+    y = batch.measured if batch.observed is None else np.nan_to_num(batch.measured)
     sizes = adjusted_sizes = y.sum(axis=1, keepdims=True)
     complete, offset_varies = np.ones(y.shape[1], bool), np.zeros(y.shape[1], bool)
-    if chunk.offset is not None:
-        relative = chunk.relative_exposure()
-        complete &= ~np.isnan(chunk.measured).any(axis=0)
+    if batch.offset is not None:
+        relative = batch.relative_exposure()
+        complete &= ~np.isnan(batch.measured).any(axis=0)
         offset_varies |= abs(relative - 1).max(axis=0) > 1e-9
         adjusted_sizes = (y / relative * complete).sum(axis=1, keepdims=True)
     whole = np.array([(np.rint(y) == y).all()])
@@ -144,15 +145,15 @@ def _totals(chunk: Chunk) -> _Totals:
 
 def _refuse_empty_samples(passes: Passes, sizes: FloatArray) -> None:
     if not sizes.all():
-        empty = passes.panel.key[np.zeros((sizes == 0).sum(), int)]
-        empty = empty.hstack(pick(passes.panel.sheet.table, passes.sample_keys).filter(sizes == 0))
+        empty = passes.data.key[np.zeros((sizes == 0).sum(), int)]
+        empty = empty.hstack(pick(passes.data.sheet.table, passes.sample_keys).filter(sizes == 0))
         raise DataError(
-            f"Every count is zero in {counted(empty.height, 'sample')}: {names_of(empty)}. "
+            f"Every count is zero in {counted(empty.height, 'sample')}: {list_keys(empty)}. "
             "Filter out those rows."
         )
 
 
-def _check_can_normalize(passes: Passes, method: Method, genes: int) -> None:
+def _check_can_normalize(passes: Passes, method: Normalization, genes: int) -> None:
     otherwise = (
         "put offset(log(library_size)) in the formula, with sizes from all genes (see "
         "tg.library_sizes), or pass normalize=None to ignore sequencing depth."
@@ -162,10 +163,10 @@ def _check_can_normalize(passes: Passes, method: Method, genes: int) -> None:
             'Normalising library sizes needs sample=, such as sample="sample". '
             f"Otherwise {otherwise}"
         )
-    if genes < (2 if method == "total" else FEWEST_GENES):
+    if genes < (2 if method == "total" else FEWEST_TO_POOL):
         raise DesignError(
             f"Too few genes to normalise library sizes: {genes} with counts and no nulls, and "
-            f"{FEWEST_GENES} are needed. Either {otherwise}"
+            f"{FEWEST_TO_POOL} are needed. Either {otherwise}"
         )
 
 
@@ -188,19 +189,21 @@ def _warn_of_defaults(strata: Sequence[Libraries]) -> None:
         )
 
 
-def _norm_factors(passes: Passes, method: Method, used: BoolArray, sizes: FloatArray) -> FloatArray:
+def _norm_factors(
+    passes: Passes, method: Normalization, used: BoolArray, sizes: FloatArray
+) -> FloatArray:
     by_sample = _BySample(passes, used)
     log_means = passes.map(_log_means)[used] if method == "rle" else np.zeros(0)
     return methods.norm_factors(method, sizes, by_sample.each, by_sample.counts, log_means)
 
 
-def _adjusted_counts(chunk: Chunk) -> FloatArray:
+def _adjusted_counts(batch: GeneBatch) -> FloatArray:
     """The counts with any offset divided out, so that what it explains is not normalised twice."""
-    return chunk.measured if chunk.offset is None else chunk.measured / chunk.relative_exposure()
+    return batch.measured if batch.offset is None else batch.measured / batch.relative_exposure()
 
 
-def _log_means(chunk: Chunk) -> FloatArray:
-    means: FloatArray = np.log(_adjusted_counts(chunk)).mean(axis=0)
+def _log_means(batch: GeneBatch) -> FloatArray:
+    means: FloatArray = np.log(_adjusted_counts(batch)).mean(axis=0)
     return means
 
 
@@ -208,7 +211,7 @@ class _BySample:
     """All genes' counts for one sample at a time, read as many samples as fit in memory."""
 
     def __init__(self, passes: Passes, expressed: BoolArray) -> None:
-        self.samples = passes.panel.sheet.table.height
+        self.samples = passes.data.sheet.table.height
         self.step = max(LARGE_PART_CELLS // 2 // len(expressed), 1)
         self.passes, self.expressed = passes, expressed
         self.start, self.matrix = -1, np.zeros((0, 0))
@@ -234,6 +237,6 @@ class _BySample:
         return np.array(values)
 
 
-def _rows(samples: slice, chunk: Chunk, expressed: BoolArray) -> FloatArray:
-    rows: FloatArray = _adjusted_counts(chunk)[samples]
+def _rows(samples: slice, batch: GeneBatch, expressed: BoolArray) -> FloatArray:
+    rows: FloatArray = _adjusted_counts(batch)[samples]
     return rows if expressed.all() else rows.compress(expressed, axis=1)

@@ -9,14 +9,14 @@ import polars as pl
 from scipy import special
 
 from tidygene.errors import DataError
-from tidygene.fits.chunks import Chunk
-from tidygene.fits.count_model import CountModel
-from tidygene.fits.linear_model import LinearModel
-from tidygene.fits.tables import Columns
+from tidygene.execution.batches import GeneBatch
+from tidygene.models.counts.kernels import CountModel
+from tidygene.models.linear.kernels import LinearModel
 from tidygene.parallel import working
 from tidygene.plot import canvas, crowding, fit_data
 from tidygene.plot.canvas import BLUE, INK, PALETTE, Chart, alt, axis, layer
-from tidygene.plot.fit_data import AnyFit, Genes, Variable
+from tidygene.plot.fit_data import AnyFit, ChartVariable, Genes
+from tidygene.results.tables import Columns
 
 _MOST_ON_AXIS = 12
 
@@ -39,10 +39,10 @@ def genes(
     """
     wanted = fit_data.wanted_genes(fit, genes)
     variables = fit_data.model_variables(fit)
-    across = _default_x(variables) if x is None else Variable.named(fit, x)
+    across = _default_x(variables) if x is None else ChartVariable.named(fit, x)
     others = [v for v in variables if across is None or v.name != across.name]
     hue = fit_data.main_factor(others, len(PALETTE))
-    hue = hue if color is None else Variable.named(fit, color)
+    hue = hue if color is None else ChartVariable.named(fit, color)
     factors = {f"_{i}": variable for i, variable in enumerate(others) if variable.levels}
     shown = {name: v for name, v in {"x": across, "color": hue}.items() if v is not None}
     rows, panels, lost = _rows(fit, wanted, shown | factors)
@@ -162,19 +162,19 @@ def _title(fit: AnyFit, panels: Sequence[str]) -> str:
     return f"{panels[0]}: {formula}" if len(panels) == 1 and panels[0] else formula
 
 
-def _default_x(variables: Sequence[Variable]) -> Variable | None:
+def _default_x(variables: Sequence[ChartVariable]) -> ChartVariable | None:
     number = next((variable for variable in variables if variable.levels is None), None)
     return number or fit_data.main_factor(variables, _MOST_ON_AXIS) or next(iter(variables), None)
 
 
-def _levels(variable: Variable | None, values: pl.Series) -> list[str] | None:
+def _levels(variable: ChartVariable | None, values: pl.Series) -> list[str] | None:
     """A factor that differs between genes may have levels that the first few genes lack."""
     if variable is None or variable.levels is None:
         return None
     return list(dict.fromkeys([*variable.levels, *values.drop_nulls().unique().sort()]))
 
 
-def _side_by_side(rows: pl.DataFrame, hue: Variable | None) -> pl.DataFrame:
+def _side_by_side(rows: pl.DataFrame, hue: ChartVariable | None) -> pl.DataFrame:
     """With places from 0 to 1 within a category: a slot for each colour, and jitter in that."""
     slot, slots = pl.lit(0.5), pl.lit(1)
     if levels := hue and _levels(hue, rows["color"]):
@@ -188,18 +188,21 @@ def _side_by_side(rows: pl.DataFrame, hue: Variable | None) -> pl.DataFrame:
 
 
 def _values(
-    model: LinearModel | CountModel, diagnose: Callable[..., Columns], chunk: Chunk, *arrays: Any
+    model: LinearModel | CountModel,
+    diagnose: Callable[..., Columns],
+    batch: GeneBatch,
+    *arrays: Any,
 ) -> Columns:
-    columns = diagnose(chunk, *arrays)
+    columns = diagnose(batch, *arrays)
     return {
-        "value": fit_data.on_display_scale(model, chunk),
-        "fitted": fit_data.on_display_scale(model, chunk, columns[".fitted"]),
+        "value": fit_data.on_display_scale(model, batch),
+        "fitted": fit_data.on_display_scale(model, batch, columns[".fitted"]),
         **{name: columns[f".{name}"] for name in ("std_resid", "hat", "cooksd")},
     }
 
 
 def _rows(
-    fit: AnyFit, wanted: Sequence[str], variables: Mapping[str, Variable]
+    fit: AnyFit, wanted: Sequence[str], variables: Mapping[str, ChartVariable]
 ) -> tuple[pl.DataFrame, list[str], str]:
     """A row for each observed value of the genes, their panels, and a note on the other values."""
     found = [(stratum, *fit_data.chosen_in(stratum, wanted)) for stratum in fit._fitted]
@@ -212,7 +215,7 @@ def _rows(
         diagnose, arrays = stratum.diagnostics()
         kernel = partial(_values, stratum.model, diagnose)
         matrices = passes.map(kernel, *(array[..., chosen] for array in arrays))
-        own = next(passes.own_variables())
+        own = next(passes.specific_variables())
         place = np.arange(len(names) * samples)
         columns = {
             "gene": names.gather(place // samples),
@@ -228,7 +231,7 @@ def _rows(
         frame = pl.DataFrame(columns).with_columns(panel=panel)
         if not fit._dataset.roles.sample:
             # A gene with fewer rows than the others is padded, and the padding is not missing data.
-            frame = frame.filter(place % samples < stratum.panel.rows[chosen].repeat(samples))
+            frame = frame.filter(place % samples < stratum.data.rows[chosen].repeat(samples))
         frames.append(frame)
     rows = pl.concat(frames).sort(pl.col("gene").cast(pl.Enum(wanted)), maintain_order=True)
     panels = rows["panel"].unique(maintain_order=True).to_list()

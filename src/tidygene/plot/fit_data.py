@@ -7,24 +7,24 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import polars as pl
 
-from tidygene.design.values import Factor, level_label
+from tidygene.data.convert import Table, to_polars
+from tidygene.data.roles import check_columns, pick
+from tidygene.data.variables import covariate
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.errors import ArgumentError, DataError, listing, quote, suggestion
-from tidygene.fits.chunks import Chunk
-from tidygene.fits.count_model import CountModel
-from tidygene.fits.count_stratum import CountStratum
-from tidygene.fits.fit import Fit
-from tidygene.fits.linear_model import LinearModel
-from tidygene.fits.linear_stratum import LinearStratum
-from tidygene.fits.results import CountFit, LinearFit
-from tidygene.frames.convert import Table, to_polars
-from tidygene.frames.roles import check_columns, pick
-from tidygene.frames.variables import covariate
+from tidygene.execution.batches import GeneBatch
+from tidygene.formula.values import Factor, level_label
+from tidygene.models.counts.kernels import CountModel
+from tidygene.models.counts.stratum import CountStratumFit
+from tidygene.models.linear.kernels import LinearModel
+from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.plot.canvas import inert, symbols, text, title_of
 from tidygene.plot.units import Units
+from tidygene.results.fit import Fit
+from tidygene.results.kinds import CountFit, LinearFit
 
 AnyFit: TypeAlias = LinearFit | CountFit
-AnyStratum: TypeAlias = LinearStratum | CountStratum
+AnyStratum: TypeAlias = LinearStratumFit | CountStratumFit
 Genes: TypeAlias = "str | int | Iterable[Any] | pl.Series | Table | None"
 
 
@@ -39,12 +39,12 @@ def strata_of(fit: AnyFit) -> Sequence[AnyStratum]:
 
 def stratum_name(stratum: AnyStratum) -> str:
     """Empty if the fit has no strata."""
-    return str(text(stratum.panel.key)[0]) if stratum.panel.key.width else ""
+    return str(text(stratum.data.key)[0]) if stratum.data.key.width else ""
 
 
 def gene_names(stratum: AnyStratum) -> pl.Series:
     """A label for each gene."""
-    return text(stratum.panel.genes, "model")
+    return text(stratum.data.genes, "model")
 
 
 def gene_title(fit: AnyFit) -> str:
@@ -68,7 +68,7 @@ def wanted_genes(fit: AnyFit, genes: Genes) -> list[str]:
         return labels.head(1).to_list()
     if not by:
         raise ArgumentError("The fit is one model, with no by=, so leave out the genes.")
-    known = pl.concat([stratum.panel.genes for stratum in strata])
+    known = pl.concat([stratum.data.genes for stratum in strata])
     if isinstance(genes, pl.LazyFrame) or hasattr(genes, "columns"):
         table = to_polars(cast(Table, genes), "genes")
         shared = [name for name in by if name in table.columns]
@@ -117,24 +117,24 @@ def chosen_in(stratum: AnyStratum, wanted: Sequence[str]) -> tuple[BoolArray, pl
 
 
 def on_display_scale(
-    model: LinearModel | CountModel, chunk: Chunk, values: FloatArray | None = None
+    model: LinearModel | CountModel, batch: GeneBatch, values: FloatArray | None = None
 ) -> FloatArray:
     """The response, or else fitted values, made comparable between samples. See `scale_title`."""
     if isinstance(model, CountModel):
-        exposure = chunk.exposure(model.exposure)
-        counts = chunk.y if values is None else values
+        exposure = batch.exposure(model.exposure)
+        counts = batch.y if values is None else values
         # With the half added after scaling, equal rates stay equal whatever the library.
         logged: FloatArray = np.log2(counts / exposure * exposure.mean(axis=0) + 0.5)
         return logged
     if values is None:
-        return model.observe(chunk).y
-    return values if model.voom is not None or chunk.offset is None else values - chunk.offset
+        return model.observe(batch).y
+    return values if model.voom is not None or batch.offset is None else values - batch.offset
 
 
 def scale_title(stratum: AnyStratum) -> str:
     """What `on_display_scale` gives."""
     formula = stratum.design.formula
-    if isinstance(stratum, CountStratum):
+    if isinstance(stratum, CountStratumFit):
         scaled = stratum.libraries is not None and stratum.libraries.method is not None
         return f"log2({'normalised ' if scaled or formula.offsets else ''}count + 0.5)"
     if stratum.model.voom is not None:
@@ -144,7 +144,7 @@ def scale_title(stratum: AnyStratum) -> str:
 
 
 @dataclass(frozen=True)
-class Variable:
+class ChartVariable:
     """A column of the data, to place or colour samples by."""
 
     name: str
@@ -153,7 +153,7 @@ class Variable:
     units: Units
 
     @classmethod
-    def named(cls, fit: AnyFit, name: str) -> "Variable":
+    def named(cls, fit: AnyFit, name: str) -> "ChartVariable":
         """Any column. One that the model takes as a factor keeps the model's order of levels."""
         if not isinstance(name, str):
             raise ArgumentError(f"Expected the name of a column, not {name!r}.")
@@ -208,7 +208,7 @@ class Variable:
 
 
 def _looked_up(fit: AnyFit, stratum: AnyStratum, name: str) -> pl.Series:
-    dataset, panel = fit._dataset, stratum.panel
+    dataset, panel = fit._dataset, stratum.data
     if not dataset.roles.sample:
         raise ArgumentError(f"{quote(name)} is not in the formula. To use it, fit with sample=.")
     found = dataset.look_up(panel, pick(panel.sheet.table, dataset.roles.sample), [name])
@@ -217,25 +217,25 @@ def _looked_up(fit: AnyFit, stratum: AnyStratum, name: str) -> pl.Series:
     return found.to_series()
 
 
-def model_variables(fit: AnyFit, shared_only: bool = False) -> list[Variable]:
+def model_variables(fit: AnyFit, shared_only: bool = False) -> list[ChartVariable]:
     """The columns in the formula's terms, in their order."""
     atoms = fit._fitted[0].design.formula.atoms
     names = dict.fromkeys(name for atom in atoms for name in atom.variables)
     return [
-        Variable.named(fit, name)
+        ChartVariable.named(fit, name)
         for name in names
         if not shared_only or all(name in stratum.design.shared for stratum in fit._fitted)
     ]
 
 
-def main_factor(variables: Sequence[Variable], most: int) -> Variable | None:
+def main_factor(variables: Sequence[ChartVariable], most: int) -> ChartVariable | None:
     """The last factor with few levels. By custom, what is adjusted for comes first."""
     return next((v for v in reversed(variables) if v.levels and len(v.levels) <= most), None)
 
 
 def sample_names(fit: AnyFit, stratum: AnyStratum) -> pl.Series:
     """A label for each sample. Without a sample key, its place among a gene's rows."""
-    sheet, keys = stratum.panel.sheet, fit._dataset.roles.sample
+    sheet, keys = stratum.data.sheet, fit._dataset.roles.sample
     if keys:
         return text(pick(sheet.table, keys))
     places = np.arange(sheet.table.height) if sheet.kept is None else sheet.kept

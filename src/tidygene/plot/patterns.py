@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tidygene.arguments import check_choice
 from tidygene.engine.arrays import FloatArray
-from tidygene.errors import ArgumentError, DataError, check_choice, counted
-from tidygene.fits.chunks import Chunk
-from tidygene.fits.count_model import CountModel
-from tidygene.fits.linear_model import LinearModel
+from tidygene.errors import ArgumentError, DataError, counted
+from tidygene.execution.batches import GeneBatch
+from tidygene.models.counts.kernels import CountModel
+from tidygene.models.linear.kernels import LinearModel
 from tidygene.parallel import working
 from tidygene.plot import canvas, crowding, fit_data
 from tidygene.plot.canvas import BLUE, PALETTE, Chart, alt, axis, layer
-from tidygene.plot.fit_data import AnyFit, AnyStratum, Genes, Variable
+from tidygene.plot.fit_data import AnyFit, AnyStratum, ChartVariable, Genes
 
 _ALL_NAMED, _FEW_NAMED = 24, 3
 _MOST_CELLS = 30_000
@@ -152,7 +153,7 @@ def _tiles(
     cells: pl.DataFrame,
     sheet: pl.DataFrame,
     order: list[str],
-    hue: Variable | None,
+    hue: ChartVariable | None,
     legend: str,
     limit: float,
 ) -> Chart:
@@ -203,7 +204,7 @@ def _band_axis(step: float) -> dict[str, Any]:
     return labels | {"ticks": False, "domain": False}
 
 
-def _sample_variable(fit: AnyFit, name: str | None, chart: str) -> Variable | None:
+def _sample_variable(fit: AnyFit, name: str | None, chart: str) -> ChartVariable | None:
     """The variable that colours the samples."""
     roles = fit._dataset.roles
     if not roles.by or not roles.sample:
@@ -212,12 +213,12 @@ def _sample_variable(fit: AnyFit, name: str | None, chart: str) -> Variable | No
             'sample="sample".'
         )
     if name is not None:
-        return Variable.named(fit, name)
+        return ChartVariable.named(fit, name)
     variables = fit_data.model_variables(fit, shared_only=True)
     return fit_data.main_factor(variables, len(PALETTE)) or next(reversed(variables), None)
 
 
-def _ordered_samples(fit: AnyFit, stratum: AnyStratum, hue: Variable | None) -> pl.DataFrame:
+def _ordered_samples(fit: AnyFit, stratum: AnyStratum, hue: ChartVariable | None) -> pl.DataFrame:
     """Sorted by the colour, and then by the formula's variables."""
     names = fit_data.sample_names(fit, stratum)
     sheet = pl.DataFrame({"sample": names, "panel": fit_data.stratum_name(stratum)})
@@ -247,10 +248,10 @@ def _variances(centered: FloatArray) -> FloatArray:
     return spread
 
 
-def _variability(model: LinearModel | CountModel, chunk: Chunk) -> FloatArray:
+def _variability(model: LinearModel | CountModel, batch: GeneBatch) -> FloatArray:
     """Each gene's variance; 0 if it is constant as measured, or is missing in most samples."""
-    values = fit_data.on_display_scale(model, chunk)
-    varies = np.fmax.reduce(chunk.y, axis=0) > np.fmin.reduce(chunk.y, axis=0)
+    values = fit_data.on_display_scale(model, batch)
+    varies = np.fmax.reduce(batch.y, axis=0) > np.fmin.reduce(batch.y, axis=0)
     usable = varies & (2 * np.isfinite(values).sum(axis=0) >= len(values))
     return np.where(usable, _variances(_centered(values)), 0)
 

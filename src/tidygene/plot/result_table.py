@@ -6,14 +6,14 @@ from itertools import takewhile
 
 import polars as pl
 
-from tidygene.design.names import as_names
+from tidygene.arguments import Names, as_names
+from tidygene.data.convert import Table, to_polars
+from tidygene.data.roles import check_columns, pick
+from tidygene.data.text import is_text
 from tidygene.errors import ArgumentError, DataError, listing, quote
-from tidygene.fits.fit import Fit
-from tidygene.fits.glossary import COLUMNS
-from tidygene.frames.convert import Table, to_polars
-from tidygene.frames.roles import Names, check_columns, pick
-from tidygene.frames.text import is_text
 from tidygene.plot.canvas import MOST_PANELS, check_panels, text, title_of
+from tidygene.results.fit import Fit
+from tidygene.results.glossary import COLUMNS
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,13 @@ class ResultTable:
         return cls(table, names, title_of(*genes) or "gene", note)
 
     @property
-    def panels(self) -> list[str]:
+    def strata(self) -> list[str]:
         """In order of first appearance."""
         return self.names["panel"].unique(maintain_order=True).to_list()
 
     def title(self, kind: str) -> str:
         """A lone panel has no header, so the title names it."""
-        panels = self.panels
+        panels = self.strata
         return f"{kind}: {panels[0]}" if len(panels) == 1 and panels[0] else kind
 
     def numbers(self, *choices: str) -> pl.Series:

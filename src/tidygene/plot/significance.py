@@ -4,9 +4,9 @@ from numbers import Real
 
 import polars as pl
 
+from tidygene.arguments import Names
+from tidygene.data.convert import Table
 from tidygene.errors import ArgumentError, DataError, counted
-from tidygene.frames.convert import Table
-from tidygene.frames.roles import Names
 from tidygene.plot import canvas, crowding
 from tidygene.plot.canvas import BLUE, GREY, INK, RED, Chart, axis, layer
 from tidygene.plot.result_table import ResultTable
@@ -74,7 +74,7 @@ def p_values(table: Table, *, bins: int = 20, by: Names = None, within: Names = 
     notes = ["The dashed line is what to expect if no gene differs.", results.note, lost]
     data = canvas.inline({"points": bars, "flat": flat})
     title = canvas.heading(results.title("P-values"), notes)
-    return canvas.assemble(marks, data, results.panels, title, free="y")
+    return canvas.assemble(marks, data, results.strata, title, free="y")
 
 
 def _drawable(rows: pl.DataFrame, *needed: str) -> tuple[pl.DataFrame, str]:
@@ -137,16 +137,16 @@ def _scatter(results: ResultTable, kind: str, alpha: float, label: int) -> Chart
         points, lost = _drawable(points, x, "p_value")
         points, zeros = _with_heights(points)
     points, rule = _with_calls(points, alpha)
-    tallies, faceted = _tallies(points), len(results.panels) > 1
+    tallies, faceted = _tallies(points), len(results.strata) > 1
     # Ties, as among p-values of zero, go to the larger effect.
     points = points.sort("p_value", -pl.col("effect").abs(), nulls_last=True, maintain_order=True)
     points = points.with_columns(rank=pl.int_range(pl.len()).over("panel") + 1)
     top = points.filter(pl.col("rank") <= label, pl.col("call") != "neither")
     points, thinned = crowding.thin(points.drop("name"), pl.col(x), pl.col(y), -pl.col("rank"))
     top = top.join(points, on=["panel", "rank"], how="semi", maintain_order="left")
-    origins = pl.DataFrame({"panel": results.panels, "effect": 0.0})
+    origins = pl.DataFrame({"panel": results.strata, "effect": 0.0})
     spanned = pl.concat([points, origins], how="diagonal")
-    names = crowding.labels(spanned, x, y, "name", top, len(results.panels))
+    names = crowding.labels(spanned, x, y, "name", top, len(results.strata))
 
     position = {"x": axis(x, titles[x]), "y": axis(y, titles[y])}
     color = canvas.colors("call", "", ["up", "down", "neither"])
@@ -173,4 +173,4 @@ def _scatter(results: ResultTable, kind: str, alpha: float, label: int) -> Chart
     calls = f"{'Genes are up or down' if faceted else tallies['tally'][0]} {rule}."
     data = canvas.inline(layers)
     title = canvas.heading(results.title(kind), [calls, results.note, thinned, zeros, lost])
-    return canvas.assemble(marks, data, results.panels, title, free="xy")
+    return canvas.assemble(marks, data, results.strata, title, free="xy")

@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from tidygene.arguments import check_choice
 from tidygene.engine.arrays import FloatArray
 from tidygene.engine.prior import Prior
 from tidygene.engine.status import Status
-from tidygene.errors import ArgumentError, DataError, check_choice
-from tidygene.fits.chunks import Chunk
-from tidygene.fits.count_model import CountModel
-from tidygene.fits.count_stratum import CountStratum
-from tidygene.fits.linear_stratum import LinearStratum
+from tidygene.errors import ArgumentError, DataError
+from tidygene.execution.batches import GeneBatch
+from tidygene.models.counts.kernels import CountModel
+from tidygene.models.counts.stratum import CountStratumFit
+from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.parallel import working
 from tidygene.plot import canvas, crowding, fit_data
 from tidygene.plot.canvas import BLUE, INK, RED, Chart, axis, layer
@@ -52,7 +53,7 @@ def mean_variance(fit: AnyFit, *, weighted: bool = False) -> Chart:
     check_choice("weighted", weighted, (False, True))
 
     def cloud(stratum: AnyStratum) -> _Cloud:
-        if isinstance(stratum, CountStratum):
+        if isinstance(stratum, CountStratumFit):
             return _count_variances(stratum)
         voom, root = stratum.model.voom, "√(residual standard deviation)"
         if voom is not None and voom.pilot is not None and voom.trend is not None and not weighted:
@@ -108,13 +109,13 @@ def dispersion(fit: AnyFit) -> Chart:
         fit: From `glm_nb`.
     """
     strata = fit_data.strata_of(fit)
-    if not isinstance(strata[0], CountStratum):
+    if not isinstance(strata[0], CountStratumFit):
         raise ArgumentError(
             "Only a fit from tg.glm_nb has dispersions. For this one, use tg.plot.mean_variance."
         )
 
     def cloud(stratum: AnyStratum) -> _Cloud:
-        assert isinstance(stratum, CountStratum)
+        assert isinstance(stratum, CountStratumFit)
         x, prior = stratum.abundance, _prior(stratum)
         if prior is None:
             y = np.sqrt(stratum.summary.dispersion * stratum.scale().variance)
@@ -123,19 +124,21 @@ def dispersion(fit: AnyFit) -> Chart:
         lines = {"prior": _line(x, np.where(np.isnan(y), np.nan, prior.variance**0.25))}
         return _Cloud("Mean log2 CPM", "Fourth root of the quasi-likelihood variance", x, y, lines)
 
-    shared = sorted(s.shared.dispersion for s in strata if isinstance(s, CountStratum) and s.shared)
+    shared = sorted(
+        s.shared.dispersion for s in strata if isinstance(s, CountStratumFit) and s.shared
+    )
     span = " to ".join(dict.fromkeys(f"{value:.3g}" for value in shared[:1] + shared[-1:]))
     return _draw(fit, "Dispersion", cloud, f"The shared dispersion is {span}." if shared else "")
 
 
 def _prior(stratum: AnyStratum) -> Prior | None:
-    if isinstance(stratum, LinearStratum):
+    if isinstance(stratum, LinearStratumFit):
         return stratum.prior
     return None if stratum.shared is None else stratum.shared.prior
 
 
 def _own_variances(stratum: AnyStratum) -> FloatArray:
-    if isinstance(stratum, LinearStratum):
+    if isinstance(stratum, LinearStratumFit):
         variances = stratum.variances()
     else:
         assert stratum.shared is not None
@@ -143,7 +146,7 @@ def _own_variances(stratum: AnyStratum) -> FloatArray:
     return np.where(stratum.summary.status == Status.ALL_ZERO, np.nan, variances)
 
 
-def _count_variances(stratum: CountStratum) -> _Cloud:
+def _count_variances(stratum: CountStratumFit) -> _Cloud:
     summary = stratum.summary
     kernel = partial(_count_moments, stratum.model)
     mean, squares = stratum.passes.map(kernel, summary.dispersion, summary.parameters)
@@ -160,10 +163,10 @@ def _count_variances(stratum: CountStratum) -> _Cloud:
 
 
 def _count_moments(
-    model: CountModel, chunk: Chunk, dispersion: FloatArray, start: FloatArray
+    model: CountModel, batch: GeneBatch, dispersion: FloatArray, start: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Each gene's mean count, and its sum of squared residuals."""
-    fit = model.refit(chunk, dispersion, start)
+    fit = model.refit(batch, dispersion, start)
     mean = fit.counts.y.sum(axis=0) / (fit.counts.exposure > 0).sum(axis=0)
     return mean, ((fit.counts.y - fit.mean) ** 2).sum(axis=0)
 

@@ -1,0 +1,31 @@
+"""Checks of the arguments that users pass, shared by every public function."""
+
+from collections.abc import Collection, Iterable, Sequence
+from math import isfinite
+from numbers import Real
+
+from tidygene.errors import ArgumentError, listing
+
+Names = str | Sequence[str] | None
+"""One name, several, or none."""
+
+
+def as_names(argument: str, names: str | Sequence[str]) -> list[str]:
+    """One name or several, once each."""
+    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise ArgumentError(f"{argument} must be a name or a list of names, not {names!r}.")
+    return list(dict.fromkeys(listed))
+
+
+def check_choice(argument: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a value that is not among the choices."""
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        raise ArgumentError(f"{argument} must be one of {listing(choices, 12)}, not {value!r}.")
+
+
+def check_not_negative(**numbers: float) -> None:
+    """Refuse an argument that is not a finite number from 0 up."""
+    for name, value in numbers.items():
+        if not isinstance(value, Real) or not isfinite(value) or value < 0:
+            raise ArgumentError(f"{name} must be a number from 0 up, not {value!r}.")

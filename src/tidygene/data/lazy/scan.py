@@ -1,0 +1,211 @@
+"""Parts of a lazy query, which are read again whenever their values are needed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tidygene.data.changes import (
+    QUERY_ROUNDING,
+    ROUNDING,
+    FileStamps,
+    changed_query,
+    checksums_agree,
+    checksums_by_sample,
+    checksums_in_any_order,
+)
+from tidygene.data.keys import positions_in, rank_within
+from tidygene.data.layout import Order
+from tidygene.data.lazy.collect import ValueCollector
+from tidygene.data.roles import Roles, columns_of, pick, select
+from tidygene.data.stratum import GeneValues, Located, Part
+from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.parallel import on_threads
+
+BATCH_ROWS = 4_000_000
+_ROW = "tidygene row"
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Consecutive rows of the query, and which of a stratum's genes and samples they hold."""
+
+    rows: range | None
+    """None for the whole query, when it cannot be sliced."""
+    genes: IntArray
+    samples: IntArray
+    order: Order | None
+    """The slower key, if the rows are a matrix. Then they are read without their keys."""
+
+
+@dataclass(frozen=True)
+class LazyPart:
+    """Consecutive genes of one stratum, and where to find them."""
+
+    genes: range
+    query: pl.LazyFrame
+    files: FileStamps
+    roles: Roles
+    gene_specific: tuple[str, ...]
+    stratum: pl.DataFrame
+    gene_keys: pl.DataFrame
+    samples: pl.DataFrame
+    """Their keys, and the covariates that genes share."""
+    tiles: Sequence[Tile]
+    rows: IntArray
+    """How many each gene has."""
+
+    def split(self, pieces: int) -> Sequence[Part]:
+        """A worker reads a whole part."""
+        return [self]
+
+    def checksums(self, cells: GeneValues) -> FloatArray:
+        """Without a sample key, a gene's values come in the query's order, which may vary."""
+        if not self.roles.sample and self.tiles[0].rows is None:
+            return checksums_in_any_order(cells.columns())
+        return checksums_by_sample(cells.columns())
+
+    def check_unchanged(self, before: FloatArray, now: FloatArray) -> None:
+        """A query that cannot be sliced may aggregate, and so round otherwise each time."""
+        rounding = QUERY_ROUNDING if self.tiles[0].rows is None else ROUNDING
+        if not checksums_agree(before, now, rounding):
+            raise changed_query()
+
+    def load(self) -> GeneValues:
+        """Read the values, and their keys and covariates too if a file has been written to."""
+        if self.files.check():
+            return self._read(self.tiles)
+        by_keys = self._read([replace(self.tiles[0], rows=None, order=None)], self.samples.columns)
+        cells = self._read(self.tiles)
+        self.check_unchanged(self.checksums(by_keys), self.checksums(cells))
+        return cells
+
+    def _read(self, tiles: Sequence[Tile], checked: Sequence[str] = ()) -> GeneValues:
+        names = list(dict.fromkeys((*self.roles.measures, *self.gene_specific)))
+        filler, seen = self._filler(), np.zeros(len(self.genes), np.int64)
+        for tile in tiles:
+            if tile.order is None:
+                keyed = self._matching(self._slice(tile), [*names, *self.roles.keys, *checked])
+                for batch in keyed.collect_batches(chunk_size=BATCH_ROWS // 4):
+                    filler.add_rows(*self._places(batch, seen))
+        on_threads(
+            lambda tile: self._add_matrix(filler, select(self._slice(tile), names).collect(), tile),
+            [tile for tile in tiles if tile.order],
+        )
+        return self._cells(filler)
+
+    def locate(self) -> Iterator[Located]:
+        """Read every column of these genes' rows, which take far more room than their values."""
+        self.files.check()
+        narrows = all(tile.order == "gene" for tile in self.tiles)
+        most = BATCH_ROWS // (8 if narrows else 2)
+        size = max(most // self.samples.height, 1)
+        for start in range(0, len(self.genes), size):
+            chosen = np.arange(start, min(start + size, len(self.genes)))
+            genes, keys = self.genes[start : start + size], self.gene_keys[chosen]
+            yield replace(self, genes=genes, gene_keys=keys, rows=self.rows[chosen])._located()
+
+    def _located(self) -> Located:
+        query = self.query.with_row_index(_ROW)
+        if spans := [span for tile in self.tiles if (span := self._span(tile))]:
+            query = self.query[spans[0].start : spans[-1].stop].with_row_index(_ROW, spans[0].start)
+        frame = self._matching(query, query.collect_schema().names()).collect(engine="streaming")
+        frame, sample, gene = self._places(frame.sort(_ROW), np.zeros(len(self.genes), np.int64))
+        filler = self._filler()
+        filler.add_rows(frame, sample, gene)
+        rows, cells = frame[_ROW].to_numpy(), self._cells(filler)
+        return Located(self.genes, frame.drop(_ROW), rows, gene, sample, cells)
+
+    def _inside(self, tile: Tile) -> IntArray:
+        return np.flatnonzero((tile.genes >= self.genes.start) & (tile.genes < self.genes.stop))
+
+    def _span(self, tile: Tile) -> range | None:
+        """The tile's rows that can be these genes'."""
+        if tile.order != "gene" or tile.rows is None:
+            return tile.rows
+        inside, samples = self._inside(tile), len(tile.samples)
+        return tile.rows[inside[0] * samples : (inside[-1] + 1) * samples] if len(inside) else None
+
+    def _filler(self) -> ValueCollector:
+        order: Literal["C", "F"] = "C" if self.tiles[0].order == "sample" else "F"
+        return ValueCollector(
+            self.roles,
+            self.gene_specific,
+            pick(self.samples, self.roles.sample),
+            self.gene_keys,
+            order,
+        )
+
+    def _cells(self, filler: ValueCollector) -> GeneValues:
+        if filler.rows != self.rows.sum():
+            raise changed_query()
+        return filler.cells()
+
+    def _slice(self, tile: Tile) -> pl.LazyFrame:
+        return self.query if tile.rows is None else self.query[tile.rows.start : tile.rows.stop]
+
+    def _matching(self, query: pl.LazyFrame, names: list[str]) -> pl.LazyFrame:
+        """At least the rows of these genes. polars skips the row groups that cannot match."""
+        wanted = [*self.stratum, *self.gene_keys]
+        keys = columns_of(query, [column.name for column in wanted])
+        tests = [key.is_in(c.unique().implode()) for key, c in zip(keys, wanted, strict=True)]
+        return select(query.filter(*tests) if tests else query, list(dict.fromkeys(names)))
+
+    def _places(
+        self, frame: pl.DataFrame, seen: IntArray
+    ) -> tuple[pl.DataFrame, IntArray, IntArray]:
+        """The rows of these genes, each with its sample and gene. ``seen`` counts genes' rows."""
+        gene = positions_in(self.gene_keys, pick(frame, self.roles.by))
+        if (gene < 0).any():
+            frame, gene = frame.filter(gene >= 0), gene[gene >= 0]
+        if self.roles.sample:
+            sample = positions_in(
+                pick(self.samples, self.roles.sample), pick(frame, self.roles.sample)
+            )
+        else:
+            sample = seen[gene] + rank_within(gene)
+            seen += np.bincount(gene, minlength=len(seen))
+        if ((sample < 0) | (sample >= self.samples.height)).any():
+            raise changed_query()
+        for name in set(self.samples.columns).intersection(frame.columns) - {*self.roles.sample}:
+            if not _same_values(self.samples[name].gather(sample), frame[name]):
+                raise changed_query()
+        return frame, sample, gene
+
+    def _add_matrix(self, filler: ValueCollector, frame: pl.DataFrame, tile: Tile) -> None:
+        genes, samples = len(tile.genes), len(tile.samples)
+        if frame.height != genes * samples:
+            raise changed_query()
+        inside = self._inside(tile)
+        sample, gene = _compact(tile.samples), _compact(tile.genes[inside] - self.genes.start)
+        if not isinstance(sample, slice) and not isinstance(gene, slice):
+            sample = sample[:, None]
+        chosen = _compact(inside)
+        if tile.order == "sample" and isinstance(chosen, slice) and len(inside) < genes:
+            # Only these genes' rows need be copied out of polars.
+            starts = range(chosen.start, frame.height, genes)
+            frame = pl.concat(frame.slice(start, len(inside)) for start in starts)
+            genes, chosen = len(inside), slice(None)
+
+        def arrange(values: NDArray[Any]) -> NDArray[Any]:
+            by_gene = tile.order == "gene"
+            matrix = values.reshape(genes, samples).T if by_gene else values.reshape(samples, genes)
+            return matrix[:, chosen]
+
+        filler.add(frame, (sample, gene), arrange)
+
+
+def _same_values(before: pl.Series, now: pl.Series) -> bool:
+    """A covariate that the query computes may differ by rounding."""
+    if before.equals(now) or not before.dtype.is_float():
+        return before.equals(now)
+    return np.allclose(before, now, QUERY_ROUNDING, 0, equal_nan=True)
+
+
+def _compact(index: IntArray) -> slice | IntArray:
+    """Consecutive positions as a slice, which numpy copies far faster."""
+    consecutive = bool((np.diff(index) == 1).all())
+    return slice(int(index[0]), int(index[-1]) + 1) if consecutive else index

@@ -1,0 +1,194 @@
+"""One pass over a lazy query, to learn its genes and samples and where their rows are."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from tidygene.data.changes import FileStamps
+from tidygene.data.keys import encode
+from tidygene.data.layout import Order, find_layout
+from tidygene.data.lazy import scan
+from tidygene.data.lazy.plan import is_sliceable
+from tidygene.data.lazy.scan import LazyPart, Tile
+from tidygene.data.memory import Rows, sample_table, strata
+from tidygene.data.roles import Roles, pick, select, usable_rows
+from tidygene.data.stratum import Sheet, StratumData
+from tidygene.engine.arrays import IntArray
+from tidygene.parallel import reporting
+
+# Where every part must read all the rows, as when files are split by sample, parts are large.
+LARGE_PART_CELLS = 70_000_000
+
+
+def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> list[StratumData]:
+    """A panel for each stratum, whose parts read the query."""
+    names = list(dict.fromkeys([*roles.keys, *(roles.covariates if roles.sample else ())]))
+    found: dict[str, _Stratum] = {}
+    offset, schema = 0, query.collect_schema()
+    # Samples' text has few values, and as codes it is decoded and compared in half the time.
+    text = {n for n in names if schema[n] == pl.String} - {*roles.by, *roles.within}
+    surveyed = select(query, names or roles.columns).cast(
+        dict.fromkeys(text, pl.Categorical(pl.Categories.random()))
+    )
+    with reporting(-(-rows // scan.BATCH_ROWS)) as report:
+        for batch in _batches(surveyed, roles):
+            for frame, numbers in strata(batch, roles):
+                key = pick(frame.head(1), roles.within)
+                found.setdefault(repr(key.rows()), _Stratum(key, roles, schema)).add(
+                    frame, numbers, offset
+                )
+            offset += batch.height
+            report(offset // scan.BATCH_ROWS)
+    used = select(query, roles.columns)
+    sliceable = is_sliceable(used)
+    strata_data = [stratum.data(query, files, sliceable) for stratum in found.values()]
+    if roles.keys and sum(data.rows.sum() for data in strata_data) < offset:
+        # The rows that were skipped for being null may yet have a measure.
+        keyless = used.filter(pl.nth(0).is_null(), pl.any_horizontal(pl.all().is_not_null()))
+        usable_rows(keyless.head(1_000).collect(), roles)
+    return strata_data
+
+
+def _batches(query: pl.LazyFrame, roles: Roles) -> Iterator[pl.DataFrame]:
+    """Batches that end with a whole gene, or a whole sample, so that they can be matrices."""
+    rest = None
+    for read in query.collect_batches(chunk_size=scan.BATCH_ROWS):
+        # polars leaves text encoded until a column is taken, and would decode each slice again.
+        batch = pick(read, read.columns)
+        batch = batch if rest is None else rest.vstack(batch)
+        cut = min(_last_run(pick(batch, keys)) for keys in (roles.by, roles.sample)) or batch.height
+        rest = batch[cut:]
+        yield batch[:cut]
+    if rest is not None:
+        yield rest
+
+
+def _last_run(keys: pl.DataFrame) -> int:
+    """Where the last value starts, if values come in runs. Otherwise any row will do."""
+    if not keys.width:
+        return keys.height
+    last, reach = keys.row(-1), 1
+    while reach < keys.height and keys.row(-1 - reach) == last:
+        reach = 2 * reach + 1
+    start = max(keys.height - reach, 0)
+    return bisect_left(range(keys.height - 1), True, start, key=lambda row: keys.row(row) == last)
+
+
+@dataclass
+class _Register:
+    """Numbers the keys of each tile in order of first appearance, many tiles at a time."""
+
+    keys: pl.DataFrame | None = None
+    waiting: list[pl.DataFrame] = field(default_factory=list)
+    numbers: list[IntArray] = field(default_factory=list)
+
+    def add(self, keys: pl.DataFrame) -> int:
+        """Gives the place in ``numbers`` that these distinct keys have after `settle`."""
+        if not self.waiting or not self.waiting[-1].equals(keys):
+            if sum(frame.height for frame in self.waiting) > scan.BATCH_ROWS:
+                self.settle()
+            self.waiting.append(keys.rechunk())
+        return len(self.numbers) + len(self.waiting) - 1
+
+    def settle(self) -> pl.DataFrame:
+        """Gives all keys so far."""
+        known = self.waiting[0].clear() if self.keys is None else self.keys
+        together = pl.concat([known, *self.waiting], rechunk=True)
+        key = encode(together)
+        edges = np.cumsum([frame.height for frame in (known, *self.waiting)])
+        self.numbers += np.split(key.codes().astype(np.int32), edges[:-1])[1:]
+        self.keys, self.waiting = key.distinct(together), []
+        return self.keys
+
+
+@dataclass
+class _Stratum:
+    """What is known so far of one stratum."""
+
+    key: pl.DataFrame
+    roles: Roles
+    schema: pl.Schema
+    genes: _Register = field(default_factory=_Register)
+    samples: _Register = field(default_factory=_Register)
+    tables: list[pl.DataFrame] = field(default_factory=list)
+    seen: list[tuple[range, int, int, Order | None, IntArray]] = field(default_factory=list)
+    """Each tile's rows, its places in the two registers, its order, and its genes' sizes."""
+
+    def add(self, frame: pl.DataFrame, numbers: Rows, offset: int) -> None:
+        roles, order, samples = self.roles, None, pl.DataFrame(height=1)
+        if roles.sample:
+            layout = find_layout(frame, roles)
+            layout.absent(pick(frame, roles.keys))
+            gene, order = layout.gene, layout.order if isinstance(numbers, range) else None
+            table = sample_table(frame, layout, roles)
+            self.tables.append(table.cast({name: self.schema[name] for name in table.columns}))
+            samples = pick(self.tables[-1], roles.sample)
+        else:
+            gene = encode(pick(frame, roles.by))
+        span = range(offset + int(numbers[0]), offset + int(numbers[-1]) + 1)
+        places = self.genes.add(gene.distinct(pick(frame, roles.by))), self.samples.add(samples)
+        sizes = np.array([samples.height]) if order else gene.sizes()
+        self.seen.append((span, *places, order, sizes.astype(np.min_scalar_type(sizes.max()))))
+
+    def _sheet(self, most_rows: int) -> tuple[pl.DataFrame, list[str]]:
+        """A row for each sample, and the covariates that are the same for every gene."""
+        if not self.roles.sample:
+            return pl.DataFrame(height=most_rows), []
+        shared = [n for n in self.roles.covariates if all(n in t.columns for t in self.tables)]
+        table = pl.concat([pick(t, [*self.roles.sample, *shared]) for t in self.tables])
+        sample = encode(pick(table, self.roles.sample))
+        shared = [name for name in shared if sample.determines(table[name])]
+        return pick(table, [*self.roles.sample, *shared])[sample.first], shared
+
+    def data(self, query: pl.LazyFrame, files: FileStamps, sliceable: bool) -> StratumData:
+        roles, genes = self.roles, self.genes.settle()
+        self.samples.settle()
+        rows, tiles = np.zeros(genes.height, np.int64), []
+        for span, gene_place, sample_place, order, sizes in self.seen:
+            numbers = self.genes.numbers[gene_place]
+            rows[numbers] += sizes
+            # Rows that are no matrix are found by their keys, so their range of genes is enough.
+            numbers = numbers if order else np.array([numbers.min(), numbers.max()])
+            tiles.append(Tile(span, numbers, self.samples.numbers[sample_place], order))
+        table, shared = self._sheet(int(rows.max()))
+        gene_specific = tuple(name for name in roles.covariates if name not in shared)
+        width = table.height * (len(roles.measures) + len(gene_specific))
+        parts = [
+            LazyPart(
+                genes=part,
+                query=query,
+                files=files,
+                roles=roles,
+                gene_specific=gene_specific,
+                stratum=self.key,
+                gene_keys=genes[np.arange(part.start, part.stop)],
+                samples=table,
+                tiles=touching if sliceable else [replace(touching[0], rows=None, order=None)],
+                rows=rows[part.start : part.stop],
+            )
+            for part, touching in _divide(tiles, genes.height, width, sliceable)
+        ]
+        return StratumData(self.key, genes, Sheet.of(table, shared, roles), parts, rows)
+
+
+def _divide(
+    tiles: list[Tile], genes: int, width: int, sliceable: bool
+) -> Iterator[tuple[range, list[Tile]]]:
+    """Ranges of genes, of ``width`` values each, that fit in memory; and their tiles."""
+    lows = np.array([tile.genes.min() for tile in tiles])
+    highs = np.array([tile.genes.max() + 1 for tile in tiles])
+    edges, cells = [0, genes], LARGE_PART_CELLS
+    if sliceable and (highs - lows).sum() < 2 * genes:
+        edges, cells = sorted({*lows.tolist(), genes}), 2 * scan.BATCH_ROWS
+    for low, high in pairwise(edges):
+        pieces = min(-(-(high - low) * width // cells), high - low)
+        for start, stop in pairwise(low + (high - low) * i // pieces for i in range(pieces + 1)):
+            near = [tiles[i] for i in np.flatnonzero((lows < stop) & (highs > start))]
+            yield (
+                range(start, stop),
+                [t for t in near if not t.order or ((t.genes >= start) & (t.genes < stop)).any()],
+            )

@@ -1,0 +1,1 @@
+"""Run a kernel over every gene: in batches, on threads, and on executors."""

@@ -1,1 +1,0 @@
-"""Immutable results, their verbs, and the glossary of their columns."""

@@ -1,6 +1,0 @@
-"""Ways in: turn a wide table or an AnnData into the long frame that the models take."""
-
-from tidygene.inputs.cells import from_anndata, pseudobulk
-from tidygene.inputs.wide import from_wide
-
-__all__ = ["from_anndata", "from_wide", "pseudobulk"]

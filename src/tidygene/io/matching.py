@@ -1,0 +1,239 @@
+"""Decide which columns of a wide table are samples, and find their rows in a sample sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import combinations
+
+import polars as pl
+
+from tidygene.data.text import is_mostly_numbers, is_text
+from tidygene.errors import DataError, counted, listing, quote, warn
+from tidygene.io.long import check_no_gaps, check_unique
+
+# Words in the names of numeric columns that describe a gene or a protein.
+_ANNOTATION_WORD = re.compile(
+    r"(gene|tx|transcript|effective|exon)?(length|len|width|size|start|end|stop)|pos(ition)?|"
+    r"chr(om(osome)?)?|seqnames?|strand|(gene|tax)?id|entrez(gene)?(id)?|gc|gene|symbol|version|"
+    r"exons|transcripts|probes|peptides?|psms?|proteins|coverage|score|mw|kda|mass"
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+# The names that polars, pandas and R make up for the columns of a file with no header.
+_READERS_NAMES = ("#", "column#", "v#", "field#", "unnamed#", "duplicated#")
+_INTEGER = re.compile(r"[+-]?\d{1,30}(?=(\.0+)?$)")
+
+
+def match_samples(
+    columns: Sequence[pl.Series], key: pl.Series, declared: Collection[str]
+) -> dict[str, int]:
+    """The sheet's row for each column that is a sample, in the order of the columns.
+
+    ``columns`` are the table's, in order; ``declared`` names those known not to be samples.
+    Names are never matched approximately: that is how samples get swapped.
+    """
+    check_no_gaps(key.to_frame(), "the sample sheet")
+    labels = _labels(key)
+    row_of = {label: row for row, label in enumerate(labels)}
+    names = [column.name for column in columns if column.name not in declared]
+    label_of = {name: _as_integer(name) if key.dtype.is_numeric() else name for name in names}
+    rows = {name: row_of[label] for name, label in label_of.items() if label in row_of}
+    _check_one_to_one(rows, labels, key.name)
+    taken = set(rows.values())
+    unused = [label for row, label in enumerate(labels) if row not in taken]
+    strays = _stray_samples(columns, rows, declared, unused)
+    if strays or not rows:
+        raise _no_sheet_row(strays or names, unused, key.name, any_matched=bool(rows))
+    return rows
+
+
+def is_named_as_sample(name: str, table: pl.DataFrame, key: pl.Series | None) -> bool:
+    """Whether a column has a sample's name, allowing for padding, quotes and case.
+
+    Without a sheet, the evidence is a column of numbers whose name differs only in its digits.
+    """
+    others = [column for column in table if column.name != name]
+    if key is None:
+        pattern = _without_digits(name)
+        alike = (column for column in others if _without_digits(column.name) == pattern)
+        is_numbered = "#" in pattern and pattern not in _READERS_NAMES
+        return is_numbered and any(column.dtype.is_numeric() for column in alike)
+    awaited = set(_labels(key)) - {column.name for column in others}
+    return name in awaited or _skeleton(name) in set(map(_skeleton, awaited)) - {""}
+
+
+def guess_samples(columns: Sequence[pl.Series], *, trust_numbers: bool) -> list[str]:
+    """Without a sheet: the columns of numbers, less those that are plainly annotation."""
+    candidates = [c for c in columns if _holds_numbers(c) or c.null_count() == len(c)]
+    plain = [c.name for c in candidates if not _named_like_annotation(c.name)]
+    words = words_of(plain)
+    left_out = [
+        column
+        for column in candidates
+        if _named_like_annotation(column.name)
+        and not words & words_of([column.name])
+        and not (trust_numbers and column.dtype.is_numeric())
+    ]
+    if guessed := [column.name for column in left_out if column.dtype.is_numeric()]:
+        warn(
+            f"{counted(len(guessed), 'numeric column')} taken as gene annotation, not as samples, "
+            f"by name: {listing(guessed)}. Give a sample sheet or annotations=[...] to settle it."
+        )
+    annotation = {column.name for column in left_out}
+    return [column.name for column in candidates if column.name not in annotation]
+
+
+def _labels(key: pl.Series) -> list[str]:
+    labels = [str(label) for label in key]
+    return [_as_integer(label) for label in labels] if key.dtype.is_numeric() else labels
+
+
+def _as_integer(name: str) -> str:
+    """``007`` and ``7.0`` as ``7``: a reader that made the sheet's keys numbers did the same."""
+    whole = _INTEGER.match(name)
+    return str(int(whole.group())) if whole else name
+
+
+def _check_one_to_one(rows: dict[str, int], labels: Sequence[str], key: str) -> None:
+    used = {labels[row] for row in rows.values()}
+    check_unique(
+        pl.DataFrame([pl.Series(key, [label for label in labels if label in used], pl.String)]),
+        "the sample sheet",
+        "Keep one row for each sample.",
+    )
+    owners: dict[int, str] = {}
+    for name, row in rows.items():
+        if owners.setdefault(row, name) != name:
+            raise DataError(
+                f"The columns {listing([owners[row], name])} both match sample {labels[row]} of "
+                f"the sample sheet.\nRead {quote(key)} as text, with read_csv(schema_overrides=)."
+            )
+
+
+def _stray_samples(
+    columns: Sequence[pl.Series],
+    matched: Collection[str],
+    declared: Collection[str],
+    unused: Sequence[str],
+) -> list[str]:
+    """Columns that have no sheet row, and might be samples all the same.
+
+    Losing a sample is silent and costly, so numbers are annotation only on evidence: a name such
+    as ``Length``, or a place beyond the text columns that flank the samples.
+    """
+    awaited, words = {_skeleton(label) for label in unused}, words_of(matched)
+    # With samples called "start" and "mid", a column called "end" is one of them.
+    names_tell = not any(map(_named_like_annotation, matched))
+    strays = []
+    for column, beside in zip(columns, _beside_samples(columns, matched, declared), strict=True):
+        name = column.name
+        if name in matched or name in declared:
+            continue
+        if _skeleton(name) in awaited:
+            strays.append(name)
+        elif _holds_numbers(column):
+            alike = bool(words & words_of([name])) or not words_of([name])
+            if alike or (beside and not (names_tell and _named_like_annotation(name))):
+                strays.append(name)
+    return strays
+
+
+def _beside_samples(
+    columns: Sequence[pl.Series], matched: Collection[str], declared: Collection[str]
+) -> list[bool]:
+    """For each column, whether no text column parts it from the span of the samples."""
+    places = [place for place, column in enumerate(columns) if column.name in matched]
+    if not places:
+        return [True] * len(columns)
+    walls = [
+        place
+        for place, column in enumerate(columns)
+        if is_text(column) and (column.name in declared or not _holds_numbers(column))
+    ]
+    left = max((wall for wall in walls if wall < places[0]), default=-1)
+    right = min((wall for wall in walls if wall > places[-1]), default=len(columns))
+    return [left < place < right for place in range(len(columns))]
+
+
+def _holds_numbers(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() or (is_text(column) and is_mostly_numbers(column))
+
+
+def words_of(names: Collection[str]) -> set[str]:
+    """The words in these names, in lower case, however they are joined."""
+    return {word.casefold() for name in names for word in _WORD.findall(name)}
+
+
+def _named_like_annotation(name: str) -> bool:
+    numbered = any(character.isdigit() for character in name)
+    return not numbered and any(map(_ANNOTATION_WORD.fullmatch, words_of([name])))
+
+
+def _skeleton(name: str) -> str:
+    """What survives R's ``make.names``, padding and changes of case. ``1_2`` is not ``12``."""
+    runs = re.findall(r"\d+|[^\W\d_]+", name.casefold())
+    spelt = "".join(f"{run.lstrip('0') or 0}." if run.isdecimal() else run for run in runs)
+    return re.sub(r"^x(?=\d)", "", spelt)
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+\.", "#", _skeleton(name))
+
+
+def _near_match(name: str, labels: dict[str, list[str]]) -> str | None:
+    """The one label that a column's name, its file's name or one of its folders spells out.
+
+    ``labels`` holds the sheet's labels by skeleton. A name that is merely similar is no match:
+    ``wt_1`` and ``wt_10`` are different samples.
+    """
+    *folders, file = re.split(r"[/\\]", name)
+    words = re.findall(r"[^\W_]+", file)
+    spans = {
+        (start, stop): skeleton
+        for start, stop in combinations(range(len(words) + 1), 2)
+        if (skeleton := _skeleton(" ".join(words[start:stop]))) in labels
+    }
+    in_file = [
+        skeleton
+        for span, skeleton in spans.items()
+        if not any(other != span and other[0] <= span[0] and span[1] <= other[1] for other in spans)
+    ]
+    for skeletons in ([_skeleton(name)], in_file, map(_skeleton, folders)):
+        if found := {label for skeleton in skeletons for label in labels.get(skeleton, [])}:
+            return found.pop() if len(found) == 1 else None
+    return None
+
+
+def _near_matches(strays: Sequence[str], unused: Sequence[str]) -> dict[str, str]:
+    """The unused label that each column seems to mean, unless several columns seem to mean it."""
+    labels: dict[str, list[str]] = {}
+    for label in filter(_skeleton, unused):
+        labels.setdefault(_skeleton(label), []).append(label)
+    near = {name: match for name in strays if (match := _near_match(name, labels))}
+    claims = Counter(near.values())
+    return {name: label for name, label in near.items() if claims[label] == 1}
+
+
+def _no_sheet_row(
+    strays: Sequence[str], unused: Sequence[str], key: str, *, any_matched: bool
+) -> DataError:
+    lines = [
+        f"The sample sheet's {quote(key)} has no row for {counted(len(strays), 'column')} "
+        f"of values: {listing(strays)}."
+    ]
+    near = list(_near_matches(strays, unused).items())
+    lines += [f"{quote(name)} is close to the sheet's {quote(to)}." for name, to in near[:5]]
+    if unused and len(near) < len(strays):
+        lines.append(f"The sheet's unmatched samples are {listing(unused)}.")
+    if any("_duplicated_" in name for name in strays):
+        lines.append('Polars adds "_duplicated_" to a name that a file\'s header repeats.')
+    if any_matched or near:
+        lines.append(
+            "Make the names agree or add the rows. To leave a sample out, drop its column. "
+            "If a column describes genes, name it in annotations=[...]."
+        )
+    else:
+        lines.append(
+            "No column matches. Check that sample= names the right column of the sheet, and "
+            "that values has a row for each gene and a column for each sample, not the reverse."
+        )
+    return DataError("\n".join(lines))

@@ -1,0 +1,214 @@
+"""A genes × samples table and its sample sheet, as one long frame."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from tidygene.data.convert import Table, frame_of, is_pandas, to_polars
+from tidygene.data.roles import pick, with_plain_names
+from tidygene.data.summary_rows import refuse_summary_rows
+from tidygene.data.text import is_text, not_numeric
+from tidygene.errors import ArgumentError, DataError, listing, quote, suggestion
+from tidygene.io.long import (
+    check_distinct_names,
+    check_no_gaps,
+    check_present,
+    check_single_names,
+    check_size,
+    check_unique,
+    is_blank,
+    lengthen,
+    names_of,
+)
+from tidygene.io.matching import guess_samples, is_named_as_sample, match_samples
+
+# What polars and pandas call a column whose header is blank.
+_NAMELESS = re.compile(r"(_duplicated_\d+|__UNNAMED__\d+|Unnamed: \d+)?")
+_TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum)\s*:?\s*$"
+_SHIFTED = (
+    "R's write.table puts no header over the IDs, so truncate_ragged_lines=True gives each "
+    "sample's name to the column before its own. For such a file, take the names from "
+    "read_csv(..., n_rows=0).columns, and then read it with has_header=False, skip_lines=1, "
+    'new_columns=["gene", *names].'
+)
+
+
+def from_wide(
+    values: Table,
+    samples: Table | None = None,
+    *,
+    by: str | Sequence[str] = "gene",
+    sample: str = "sample",
+    value: str = "expression",
+    annotations: str | Sequence[str] | None = None,
+) -> pl.DataFrame:
+    """Turn a genes × samples table into a long frame, with the sample sheet matched by name.
+
+    Args:
+        values: A row for each gene and a column for each sample. Other columns, such as a symbol
+            or a length, are kept as gene annotation.
+        samples: A row for each sample, in any order. Rows with no column are ignored, and a sample
+            with no row is an error. Without a sheet, the numeric columns are the samples.
+        by: The column, or columns, of ``values`` naming a gene. IDs in a pandas index, or in a
+            first column with a blank header, take this name.
+        sample: The column of ``samples`` that holds the names of the sample columns. A pandas
+            index or a first column with a blank header serves here too.
+        value: The name to give the measurements.
+        annotations: Numeric columns that describe genes. Usual ones, such as ``Length``, are
+            recognised without it.
+
+    Returns:
+        The keys, the value, the sheet's columns and the annotation. Rows go gene by gene, with
+        genes and samples in the order of ``values``: the layout that the models read fastest.
+
+    Example:
+        >>> counts = pl.DataFrame({"gene": ["Nrl", "Rho"], "a": [5, 80], "b": [0, 3]})
+        >>> sheet = pl.DataFrame({"sample": ["b", "a"], "genotype": ["KO", "WT"]})
+        >>> from_wide(counts, sheet, value="count").head(3).rows()
+        [('Nrl', 'a', 5, 'WT'), ('Nrl', 'b', 0, 'KO'), ('Rho', 'a', 80, 'WT')]
+    """
+    check_single_names(sample=sample, value=value)
+    keys, declared = names_of("by", by, least=1), names_of("annotations", annotations)
+    sheet = None if samples is None else _read(samples, "samples", "sample", [sample])
+    table = _read(values, "values", "by", keys, None if sheet is None else sheet[sample])
+    check_present("annotations", declared, table.columns, "values")
+    if sheet is None:
+        rest = [column for column in table if column.name not in (*keys, *declared)]
+        measured = guess_samples(rest, trust_numbers=annotations is not None)
+        sheet = frame_of([pl.Series(sample, measured, pl.String)])
+    else:
+        rows = match_samples(table.get_columns(), sheet[sample], {*keys, *declared})
+        measured, sheet = list(rows), sheet[list(rows.values())]
+    is_measured = set(measured)
+    genes = pick(table, [name for name in table.columns if name not in is_measured])
+    _check_sides(genes, sheet, keys)
+    check_distinct_names(
+        {"value=": [value], "values": genes.columns, "the samples": sheet.columns},
+        "Rename or drop one of them.",
+    )
+    flat = _flatten(pick(table, measured)).alias(value)
+    return lengthen(genes, sheet, flat, [*keys, sample])
+
+
+def _read(
+    source: Table, what: str, argument: str, keys: list[str], samples: pl.Series | None = None
+) -> pl.DataFrame:
+    """The table with its keys under their names, less the blanks that spreadsheets leave."""
+    table = to_polars(source, what)
+    if table.is_empty() and any("\r" in name for name in table.columns):
+        raise DataError(f'{what} was read as one line.\nGive read_csv eol_char="\\r".')
+    if argument == "by" and table.width:
+        _check_not_shifted(table, keys, samples, has_index=is_pandas(source))
+    if len(keys) == 1 and keys[0] not in table.columns and table.width:
+        table = _name_the_ids(table, source, keys[0], what, argument)
+    check_present(argument, keys, table.columns, what)
+    if is_blank(table[keys[0]]).any():
+        blank = frame_of(is_blank(column).alias(column.name) for column in with_plain_names(table))
+        table = table.filter(~blank.select(pl.all_horizontal(pl.all())).to_series())
+    if table.is_empty():
+        raise DataError(f"{what} has no rows.")
+    kept = [c for c in table if not _NAMELESS.fullmatch(c.name) or c.null_count() < len(c)]
+    return frame_of(kept)
+
+
+def _check_not_shifted(
+    table: pl.DataFrame, keys: list[str], samples: pl.Series | None, *, has_index: bool
+) -> None:
+    """IDs under a sample's name mean that every sample has its neighbour's values."""
+    for key in keys:
+        if key in table.columns and is_named_as_sample(key, table, samples):
+            raise DataError(
+                f"by= names {quote(key)}, which is named like a sample, so it cannot hold the "
+                f"gene IDs. If it does, rename it.\n{_SHIFTED}"
+            )
+    first = table.to_series()
+    if keys[0] in table.columns or _NAMELESS.fullmatch(first.name):
+        return
+    like_ids = is_text(first) or (first.dtype.is_integer() and not has_index)
+    if like_ids and is_named_as_sample(first.name, table, samples) and first.is_unique().all():
+        raise ArgumentError(
+            f"values has no column {quote(keys[0])}, which by= names. Its first column is named "
+            f"after the sample {quote(first.name)}, but may hold IDs: "
+            f"{listing(first.head(3).to_list())}.\n{_SHIFTED}"
+        )
+
+
+def _name_the_ids(
+    table: pl.DataFrame, source: Table, key: str, what: str, argument: str
+) -> pl.DataFrame:
+    """Give the name ``key`` to IDs in a pandas index or under a blank header."""
+    first, *others = table.get_columns()
+    is_index = is_pandas(source) and table.width == source.shape[1] + 1
+    # R and pandas also write row numbers under a blank header, and those are not IDs.
+    if is_index or (_NAMELESS.fullmatch(first.name) and not _counts_rows(first)):
+        return frame_of([first.alias(key), *others])
+    remedy = suggestion(key, table.columns)
+    if is_pandas(source) and table.width == source.shape[1]:
+        # Unnamed integers are Entrez IDs, or else row numbers left over from a filter.
+        numbered = type(source.index).__name__ == "RangeIndex"
+        if argument == "by" and not numbered and not any(map(is_text, table)):
+            return to_polars(source.rename_axis(index=key), what)
+        remedy += f"\nIf the index holds the IDs, name it with rename_axis({key!r})."
+    elif table.width == 1 and re.search(r"[,;\t|]", first.name):
+        remedy = "Its only column holds whole lines: give read_csv the file's separator=."
+    elif any(_NAMELESS.fullmatch(column.name) for column in others):
+        remedy += "\nIf there are lines above the header, give read_csv skip_lines=."
+    raise ArgumentError(f"{what} has no column {quote(key)}, which {argument}= names. {remedy}")
+
+
+def _counts_rows(column: pl.Series) -> bool:
+    return column.to_list() in (list(range(len(column))), list(range(1, len(column) + 1)))
+
+
+def _check_sides(genes: pl.DataFrame, sheet: pl.DataFrame, keys: list[str]) -> None:
+    if sheet.is_empty():
+        raise DataError(
+            f"values has no numeric column to take as a sample, among {listing(genes.columns)}.\n"
+            "Check the separator and the header that the file was read with."
+        )
+    ids = pick(genes, keys)
+    for column in ids:
+        refuse_summary_rows(column, "values")
+    check_no_gaps(ids, "values")
+    check_unique(
+        ids,
+        "values",
+        "Name a unique ID, or several columns, in by=. Or combine those rows first, "
+        "as group_by(...).sum() does for counts.",
+    )
+    _check_no_total(ids.to_series())
+    check_size(genes.height, sheet.height, "Filter the genes first.")
+
+
+def _check_no_total(ids: pl.Series) -> None:
+    """A spreadsheet's row of totals would pass for a gene, and double every library size."""
+    if is_text(ids) and re.match(_TOTAL, last := ids[-1]):
+        raise DataError(
+            f"The last row of values is {quote(last)}, which looks like a total, not a gene.\n"
+            "Remove it with head(-1)."
+        )
+
+
+def _flatten(matrix: pl.DataFrame) -> pl.Series:
+    """The measurements row by row, in a type that holds every column."""
+    observed = [column for column in matrix if column.null_count() < len(column)]
+    if wrong := [column for column in observed if not column.dtype.is_numeric()]:
+        raise not_numeric(wrong[0])
+    dtypes = {column.dtype for column in observed}
+    if len(dtypes) == 1:
+        dtype = dtypes.pop()
+    elif dtypes and all(dtype.is_integer() for dtype in dtypes):
+        fits = all(c.cast(pl.Int64, strict=False).count() == c.count() for c in observed)
+        dtype = pl.Int64() if fits else pl.Float64()
+    else:
+        dtype = pl.Float64()
+    matrix = with_plain_names(matrix).cast(dtype)
+    # numpy transposes four times as fast, but has no nulls and fewer types.
+    if dtype in (pl.Float64, pl.Float32, pl.Int64, pl.Int32) and not any(
+        column.has_nulls() for column in matrix
+    ):
+        return pl.Series(matrix.to_numpy(order="c").ravel())
+    return matrix.select(pl.concat_arr(pl.all()).explode()).to_series()

@@ -1,0 +1,183 @@
+"""The steps that every model starts with: read the data, and build each stratum's design."""
+
+import pickle
+from collections.abc import Callable
+from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+import numpy as np
+import polars as pl
+
+from tidygene.arguments import Names, check_choice
+from tidygene.data.convert import Table
+from tidygene.data.dataset import Dataset
+from tidygene.data.roles import Roles, with_gaps
+from tidygene.data.stratum import StratumData
+from tidygene.design.matrix import MOST_COEFFICIENTS, Design, Samples
+from tidygene.engine.arrays import BoolArray
+from tidygene.errors import ArgumentError, DesignError, quote
+from tidygene.execution.batches import BatchReader, CountRules, GeneBatch
+from tidygene.execution.passes import Passes, Workers
+from tidygene.formula.parse import Formula
+from tidygene.models import cautions
+from tidygene.results.protocol import StratumFit, Unfitted
+
+Aliased = Literal["null", "drop"]
+Result = TypeVar("Result")
+
+_PROBED_GENES = 8
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A formula and its data, checked and laid out."""
+
+    formula: Formula
+    dataset: Dataset
+    weights: str | None
+    block: str | None
+    drops: bool
+    workers: Workers
+
+    @classmethod
+    def read(
+        cls,
+        data: Table,
+        formula: Formula,
+        by: Names,
+        sample: Names,
+        within: Names,
+        *,
+        weights: str | None = None,
+        block: str | None = None,
+        aliased: Aliased = "null",
+        executor: Executor | None = None,
+    ) -> "Analysis":
+        """Check the arguments and the data."""
+        check_choice("aliased", aliased, ("null", "drop"))
+        for argument, name in {"weights": weights, "block": block}.items():
+            if name is not None and not isinstance(name, str):
+                raise ArgumentError(f"{argument} must be the name of a column, not {name!r}.")
+        if executor is not None:
+            _check_executor(executor, formula, isinstance(data, pl.LazyFrame))
+        assert formula.response is not None
+        measures = [*formula.response.variables, *([] if weights is None else [weights])]
+        blocks = {block} - {None, *formula.covariates}
+        roles = replace(
+            Roles.of(by, sample, within, measures),
+            covariates=(*formula.covariates, *map(str, blocks)),
+            discrete=formula.discrete | set(map(str, blocks)),
+        )
+        if genes := [name for name in roles.by if name in roles.covariates]:
+            raise ArgumentError(
+                f"{quote(genes[0])} is in by=, so each of its values gets a model of its own and "
+                "it cannot be in the formula too. As a factor it would soon pass the limit of "
+                f"{MOST_COEFFICIENTS:,} coefficients. Remove it from one of the two."
+            )
+        dataset = Dataset.read(data, roles, in_parts=executor is not None)
+        return cls(formula, dataset, weights, block, aliased == "drop", Workers(executor))
+
+    def needs_samples(self, what: str) -> None:
+        """Refuse to go on without ``sample`` and ``by``."""
+        if not self.dataset.roles.sample or not self.dataset.roles.by:
+            raise ArgumentError(
+                f'{what} needs both by= and sample=, such as by="gene", sample="sample".'
+            )
+
+    def each_stratum(
+        self,
+        fit: Callable[[Passes, Design], Result],
+        counts: CountRules | None = None,
+        warns_of_design: bool = True,
+        needs_replicates: bool = True,
+    ) -> list[Result | Unfitted]:
+        """Fit each stratum. One that cannot be fitted stops nothing, unless none can."""
+        strata_data = self.dataset.strata
+
+        def attempt(data: StratumData) -> tuple[Result, Design] | DesignError:
+            try:
+                passes, design = self._prepare(data, counts)
+            except DesignError as error:
+                return error
+            try:
+                return fit(passes, design), design
+            except DesignError as error:
+                return error if passes.map(_has_data).any() else _no_data(self.formula)
+
+        outcomes = self.dataset.each(attempt, strata_data)
+        designs = [outcome[1] for outcome in outcomes if not isinstance(outcome, DesignError)]
+        results: list[Result | Unfitted] = [
+            Unfitted(data, str(outcome)) if isinstance(outcome, DesignError) else outcome[0]
+            for data, outcome in zip(strata_data, outcomes, strict=True)
+        ]
+        unfitted = [result for result in results if isinstance(result, Unfitted)]
+        if not designs and isinstance(outcomes[0], DesignError):
+            if len({stratum.reason for stratum in unfitted}) == 1:
+                raise outcomes[0]
+            raise DesignError(cautions.why_unfitted(unfitted))
+        cautions.of_left_out(self.dataset)
+        cautions.of_unfitted(unfitted)
+        strata = [result for result in results if isinstance(result, StratumFit)]
+        cautions.of_shallow_samples(strata, self.dataset.roles.sample)
+        if warns_of_design:
+            cautions.of_designs(designs, len(strata_data), needs_replicates)
+        return results
+
+    def _design(self, samples: Samples) -> Design:
+        return Design.build(self.formula, samples, self.drops, absorbs=self.block is None)
+
+    def _prepare(self, data: StratumData, counts: CountRules | None) -> tuple[Passes, Design]:
+        sheet, samples = data.sheet, data.sheet.table.height
+        if not samples:
+            raise DesignError(
+                f"Every sample has a null in {with_gaps(sheet.left_out)}, so none is left "
+                "to fit. Check the join that added it, or remove it from the formula."
+            )
+        reader = BatchReader(self.formula, sheet.variables, sheet.kept, self.weights, counts)
+        passes = Passes(data, reader, self.dataset.roles.sample, self.workers, samples)
+        has_specific = len(sheet.variables) < len(self.dataset.roles.covariates)
+        probe = next(passes.specific_variables(_PROBED_GENES)) if has_specific else {}
+        variables = Samples(samples, sheet.variables, probe, passes.specific_variables)
+        design = self._design(variables)
+        if not design.labels:
+            raise DesignError(f"{quote(self.formula.text)} has no coefficient to estimate.")
+        width = len(design.shared_basis.columns)
+        cells = samples * (1 + width // 2 if has_specific or self.block else 1)
+        return replace(passes, gene_cells=cells + width**2 // 4), design
+
+
+def _has_data(batch: GeneBatch) -> BoolArray:
+    observed: BoolArray = (~np.isnan(batch.y)).sum(axis=0) > 0
+    return observed
+
+
+def _no_data(formula: Formula) -> DesignError:
+    assert formula.response is not None
+    return DesignError(
+        f"No gene has any value of {quote(formula.response.label)}: it is null or NaN, or has no "
+        "weight, in every row. Check the join or the cast that made it."
+    )
+
+
+def _check_executor(executor: Executor, formula: Formula, reads: bool) -> None:
+    if not isinstance(executor, Executor):
+        raise ArgumentError(
+            f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}. "
+            "From a Dask client, pass client.get_executor()."
+        )
+    if not isinstance(executor, ProcessPoolExecutor):
+        return
+    context = getattr(executor, "_mp_context", None)  # there is no public way to ask
+    if reads and context is not None and context.get_start_method() == "fork":
+        raise ArgumentError(
+            "polars hangs in a forked process, so these workers could not read the query. Start "
+            'them with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
+    try:
+        pickle.dumps(formula.functions)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise ArgumentError(
+            f"functions= cannot be sent to other processes ({error}). Define each at the top of "
+            "a module, with def."
+        ) from error

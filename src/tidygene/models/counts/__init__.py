@@ -1,0 +1,1 @@
+"""Negative binomial models of counts."""

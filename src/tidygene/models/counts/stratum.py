@@ -1,0 +1,183 @@
+"""One stratum of a negative binomial fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidygene.design import nesting
+from tidygene.design.contrasts import Contrast
+from tidygene.design.nesting import Hypothesis
+from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.engine.prior import Prior
+from tidygene.engine.status import Status
+from tidygene.engine.tails import t_quantile
+from tidygene.errors import ArgumentError
+from tidygene.models.counts import statistics
+from tidygene.models.counts.kernels import CountModel, CountSummary
+from tidygene.models.counts.quasi import QuasiVariances
+from tidygene.results import inference
+from tidygene.results.inference import Options, Scale, Test
+from tidygene.results.protocol import StratumFit
+from tidygene.results.tables import Columns
+
+Result = TypeVar("Result")
+
+
+def _small_sample(chi_square: FloatArray, nobs: IntArray, df_residual: FloatArray) -> FloatArray:
+    """A likelihood ratio statistic as F times its df, which is exact in the Gaussian limit."""
+    return np.expm1(chi_square / nobs) * df_residual
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the genes share under quasi-likelihood."""
+
+    dispersion: float
+    scale: float
+    variances: QuasiVariances
+    prior: Prior
+    tail_factor: FloatArray
+
+
+@dataclass(frozen=True)
+class CountStratumFit(StratumFit):
+    """A negative binomial regression for each gene."""
+
+    model: CountModel
+    summary: CountSummary
+    abundance: FloatArray
+    shared: Shared | None = None
+
+    def _map(self, kernel: Callable[..., Result]) -> Result:
+        summary = self.summary
+        settled = summary.status == Status.OK
+        return self.passes.map(kernel, summary.dispersion, summary.parameters, settled)
+
+    def scale(self) -> Scale:
+        """What each gene is tested against: 1, unless the dispersion is shared."""
+        status = self.summary.status
+        if self.shared is not None:
+            scale = Scale.moderated(self.shared.prior, status)
+            return scale._replace(variance=scale.variance * self.shared.tail_factor)
+        df = np.full(len(status), np.inf)
+        if self.model.mode == "per_gene":
+            df[:] = self.summary.nobs - self.summary.rank
+        return Scale.of(np.ones(len(status)), df, status)
+
+    def _if_fitted(self, values: FloatArray) -> FloatArray:
+        empty = [Status.ALL_ZERO, Status.NO_DATA, Status.NOT_CONVERGED]
+        return np.where(np.isin(self.summary.status, empty), np.nan, values)
+
+    def status(self) -> IntArray:
+        return self.gene_status(self.scale().status, self.summary.rank)
+
+    def effects(self, contrasts: list[Contrast], options: Options) -> Columns:
+        if options.log_odds:
+            raise ArgumentError(
+                "log_odds is for moderated linear fits, such as voom(...).moderate()."
+            )
+        scale, threshold = self.scale(), options.threshold * np.log(2)
+        # The interval matches the test of zero, whatever the threshold.
+        nulls = [threshold, -threshold] if threshold else []
+        if self.model.mode == "per_gene" or not threshold:
+            nulls.append(0.0)
+        if self.model.mode == "known":
+            nulls = []
+        effects = self._map(partial(self.model.effects, contrasts, nulls))
+        inestimable = np.isnan(effects.log2_fold_change)
+        roots = [np.where(inestimable, np.nan, r) / np.sqrt(scale.variance) for r in effects.roots]
+        per_gene, nobs = self.model.mode == "per_gene", self.summary.nobs
+        if per_gene:
+            roots = [np.sign(r) * np.sqrt(_small_sample(r * r, nobs, scale.df)) for r in roots]
+        columns = inference.effect_columns(
+            self._if_fitted(effects.estimate),
+            effects.unscaled_variance,
+            scale,
+            options.conf_level,
+            threshold,
+            (roots[0], roots[1 if threshold else 0]) if roots else None,
+        )
+        if per_gene:
+            columns["conf_low"], columns["conf_high"] = statistics.matching_interval(
+                columns["estimate"],
+                columns["std_error"] * np.sqrt(nobs / scale.df),
+                roots[-1],
+                t_quantile(options.conf_level, scale.df),
+            )
+        # Separation need not touch every coefficient, and the others are as good as any.
+        tested = (scale.status == Status.OK) | (scale.status == Status.SEPARATED)
+        status = np.where(tested, np.isnan(effects.estimate) * int(Status.SEPARATED), scale.status)
+        if roots:
+            status[tested & np.isnan(columns["p_value"])] = Status.NOT_CONVERGED
+        return columns | {
+            "mean_expression": self.abundance,
+            "nobs": self.summary.nobs,
+            "status": inference.unless_estimable(status, inestimable),
+            "log2_fold_change": self._if_fitted(effects.log2_fold_change),
+        }
+
+    def tests(self, hypotheses: list[Hypothesis], test: Test) -> Columns:
+        comparison = self._map(partial(self.model.compare, hypotheses, test))
+        scale, nobs = self.scale(), self.summary.nobs
+        chi_square = np.where(comparison.converged, comparison.chi_square, np.nan) / scale.variance
+        df_residual = scale.df
+        if self.model.mode == "per_gene":
+            df_residual = (nobs - comparison.rank).astype(np.float64)
+            if test == "anova":
+                chi_square = _small_sample(chi_square, nobs, df_residual)
+        stuck = ~comparison.converged & ~np.isnan(scale.variance)
+        status = np.where(stuck, int(Status.NOT_CONVERGED), scale.status)
+        return inference.test_columns(test, chi_square, comparison.df, df_residual) | {
+            "status": inference.unless_estimable(status, comparison.df == 0),
+            "log2_fold_change": self._if_fitted(comparison.log2_fold_change),
+        }
+
+    def glance(self) -> Columns:
+        summary, shared = self.summary, self.shared
+        log_likelihood, deviance = map(self._if_fitted, self._map(self.model.goodness))
+        test = self.tests([nesting.overall(self.design)], "anova")
+        dispersion = summary.dispersion if shared is None else np.array([shared.dispersion])
+        estimated = self.model.mode == "per_gene"
+        if estimated:
+            dispersion = dispersion * self.scale().variance
+        columns = {
+            "dispersion": dispersion,
+            "theta": 1 / dispersion,
+            **{name: test[name] for name in ("statistic", "p_value", "df")},
+            **inference.criteria(log_likelihood, summary.rank + estimated, summary.nobs),
+            "deviance": deviance,
+            "df_residual": summary.nobs - summary.rank,
+            "nobs": summary.nobs,
+            "mean_expression": self.abundance,
+            "status": self.status(),
+        }
+        if shared is not None:
+            columns["sigma_quasi"] = self._if_fitted(np.sqrt(shared.variances.variance))
+            moderated = Scale.moderated(shared.prior, summary.status)
+            columns |= inference.prior_columns(shared.prior, moderated)
+            columns["tail_factor"] = self._if_fitted(shared.tail_factor)
+        return columns
+
+    def diagnostics(self) -> tuple[Callable[..., Columns], list[NDArray[Any]]]:
+        variance = prior_variance = self.scale().variance
+        if self.shared is not None:
+            variance = variance / self.shared.tail_factor
+            # An outlier raises its gene's abundance too, and so moves it along the prior's trend.
+            typical = np.nanmedian(self.shared.prior.variance)
+            prior_variance = np.where(np.isnan(variance), np.nan, typical)
+        arrays = [self.summary.dispersion, self.summary.parameters, variance, prior_variance]
+        return self.model.diagnostics, arrays
+
+    def prior_row(self) -> dict[str, Any]:
+        if self.shared is None:
+            return inference.prior_row(None)
+        shared = {"dispersion": self.shared.dispersion, "quasi_scale": float(self.shared.scale)}
+        return inference.prior_row(self.shared.prior) | shared
+
+    def is_small_for_chi_square(self) -> bool:
+        df = (self.summary.nobs - self.summary.rank)[self.summary.nobs > self.summary.rank]
+        return self.model.mode == "per_gene" and len(df) > 0 and bool(np.median(df) < 10)

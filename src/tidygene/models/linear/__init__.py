@@ -1,0 +1,1 @@
+"""Linear models: lm and voom, with blocks and sample weights."""

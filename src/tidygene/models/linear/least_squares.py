@@ -1,0 +1,209 @@
+"""Weighted and generalised least squares for a block of genes."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tidygene.engine.arrays import EPSILON, FloatArray, IntArray, apply, dot, for_each_gene
+from tidygene.engine.basis import Basis
+from tidygene.engine.groups import Groups
+from tidygene.engine.solver import Factorization, factorize
+from tidygene.engine.status import Status
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """Samples of one block share this correlation."""
+
+    blocks: Groups
+    value: float
+
+    def sizes(self, weights: FloatArray) -> FloatArray:
+        """How many samples each gene has in each block."""
+        return self.blocks.sums((weights > 0).astype(np.float64))
+
+    def whiten(self, arrays: list[FloatArray], weights: FloatArray) -> list[FloatArray]:
+        """Multiply each samples × genes array by the inverse root of the covariance."""
+        sizes = np.maximum(self.sizes(weights), 1)
+        pull = (1 - np.sqrt((1 - self.value) / (1 + (sizes - 1) * self.value))) / sizes
+        scale, observed = np.sqrt(weights / (1 - self.value)), weights > 0
+        scaled = [array * scale for array in arrays]
+        return [a - (self.blocks.sums(a) * pull)[self.blocks.index] * observed for a in scaled]
+
+    def log_determinant(self, weights: FloatArray) -> FloatArray:
+        """Of each gene's correlation matrix."""
+        others = np.maximum(self.sizes(weights) - 1, 0)
+        total: FloatArray = (others * np.log1p(-self.value) + np.log1p(others * self.value)).sum(0)
+        return total
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A block of genes, ready for any linear model."""
+
+    y: FloatArray
+    """Samples × genes, less any offset. NaN where not observed."""
+    weights: FloatArray | None
+    """0 where not observed. None if all are 1."""
+    offset: FloatArray | None = None
+    correlation: Correlation | None = None
+    sums: FloatArray | None = None
+    """Of the response, if they are at hand."""
+
+    def precision(self) -> FloatArray:
+        """The weights, as an array."""
+        return np.ones((len(self.y), 1)) if self.weights is None else self.weights
+
+    def counts(self) -> IntArray:
+        """How many samples each gene has."""
+        return for_each_gene((self.precision() > 0).sum(axis=0), self.y.shape[1])
+
+    def filled(self, values: FloatArray) -> FloatArray:
+        """Set, in place, what is not observed to 0."""
+        if self.weights is not None and not self.weights.all():
+            np.copyto(values, 0, where=self.weights == 0)
+        return values
+
+    def means(self) -> FloatArray:
+        """Each gene's plain mean response."""
+        y = self.y if self.offset is None else self.y + self.offset
+        sums: FloatArray = y.sum(axis=0) if self.sums is None else self.sums
+        if np.isnan(sums).any():
+            sums = self.filled(y.copy()).sum(axis=0)
+        return sums / self.counts()
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """One model, fitted to a block of genes."""
+
+    factorization: Factorization
+    parameters: FloatArray
+    shift: FloatArray
+    """What was taken off each gene first, so that a large mean costs no accuracy."""
+    residuals: FloatArray
+    """Whitened, if samples are correlated."""
+    explained: FloatArray
+
+    def squares(self, values: FloatArray) -> FloatArray:
+        """Each gene's weighted sum of squares."""
+        return dot(self.factorization.weigh(values), values)
+
+    def estimates(self, contrasts: FloatArray | None) -> "Estimates":
+        """Of contrasts (k × p × genes), or of every coefficient."""
+        basis = self.factorization.basis
+        translated = basis.translate(contrasts)
+        variance = self.factorization.variances(translated, basis.drops)
+        estimate = apply(translated, self.parameters)
+        if basis.constant is not None:
+            share = basis.constant[:, None]
+            estimate += (share if contrasts is None else apply(contrasts, share)) * self.shift
+        estimate += 0 * variance  # NaN where the variance is
+        return Estimates(estimate, for_each_gene(variance, len(self.shift)))
+
+
+class Estimates(NamedTuple):
+    """Contrasts × genes; NaN where not estimable."""
+
+    estimate: FloatArray
+    unscaled_variance: FloatArray
+
+
+class LinearSummary(NamedTuple):
+    """What a linear fit keeps of each gene."""
+
+    estimate: FloatArray
+    unscaled_variance: FloatArray
+    rss: FloatArray
+    nobs: IntArray
+    rank: IntArray
+    mean: FloatArray
+    status: IntArray
+
+
+class LinearComparison(NamedTuple):
+    """Of each gene's fits of two nested models."""
+
+    df: IntArray
+    gain: FloatArray
+    """The sum of squares that the larger model adds."""
+    rss: FloatArray
+    """Of the larger model."""
+
+
+def least_squares(basis: Basis, data: Observations) -> LeastSquares:
+    """Fit each gene on its observed samples."""
+    shift = np.zeros(data.y.shape[1])
+    if basis.constant is not None:
+        # A value of the gene's own, unlike its mean, leaves exact zeros when it is constant.
+        shift = data.y[0].copy()
+        if data.weights is not None and np.isnan(shift).any():
+            shift = np.nan_to_num(np.fmax.reduce(data.y, axis=0))
+    y, weights = data.filled(data.y - shift), data.weights
+    if data.correlation is not None:
+        y, *columns = data.correlation.whiten([y, *basis.columns], data.precision())
+        weights = None
+        if columns:
+            basis = replace(basis, columns=np.stack(columns))
+    factorization = factorize(basis, weights)
+    parameters, residuals, explained = factorization.regress(y)
+    return LeastSquares(factorization, parameters, shift, residuals, explained)
+
+
+def summarize(fit: LeastSquares, data: Observations) -> LinearSummary:
+    """Each gene's coefficients, residual sum of squares and status."""
+    rss, nobs = fit.squares(fit.residuals), data.counts()
+    rank = for_each_gene(fit.factorization.rank, len(rss))
+    rounding = (4 * EPSILON * fit.shift) ** 2 * data.precision().sum(axis=0)
+    total = rss + fit.explained
+    exact = (rss <= 1e-22 * total + rounding) | (nobs <= rank)
+    status = np.zeros(len(rss), np.uint8)
+    if exact.any():
+        rss[exact] = 0
+        status[exact] = Status.PERFECT_FIT
+        status[total <= rounding] = Status.CONSTANT
+        status[nobs <= rank] = Status.NO_RESIDUAL_DF
+        status[nobs == 0] = Status.NO_DATA
+    return LinearSummary(*fit.estimates(None), rss, nobs, rank, data.means(), status)
+
+
+def compare(larger: LeastSquares, smaller: LeastSquares) -> LinearComparison:
+    """Compare two nested fits. The gain is summed directly, so it is never negative."""
+    gain = larger.squares(smaller.residuals - larger.residuals)
+    df = larger.factorization.rank - smaller.factorization.rank
+    return LinearComparison(for_each_gene(df, len(gain)), gain, larger.squares(larger.residuals))
+
+
+def log_precision(data: Observations) -> FloatArray:
+    """The log determinant of each gene's precision matrix, which enters its likelihood."""
+    weights = data.precision()
+    total = np.log(np.where(weights > 0, weights, 1)).sum(axis=0)
+    if data.correlation is not None:
+        total = total - data.correlation.log_determinant(weights)
+    return for_each_gene(total, data.y.shape[1])
+
+
+def fitted_values(basis: Basis, fit: LeastSquares) -> FloatArray:
+    """Xβ at every sample, observed or not, without the offset."""
+    return basis.expand(fit.parameters) + fit.shift
+
+
+def centred_effect(fit: LeastSquares, data: Observations, rows: FloatArray) -> FloatArray:
+    """``rows`` (samples × p × genes) times the coefficients, centred on each gene's samples.
+
+    NaN for a gene whose observed samples do not determine that.
+    """
+    factors, basis = fit.factorization, fit.factorization.basis
+    to_coefficients = replace(basis, aliased=basis.aliased[:0]).translate(None)
+
+    def effect(parameters: FloatArray) -> FloatArray:
+        values = data.filled(apply(rows, apply(to_coefficients, parameters)))
+        return data.filled(values - values.sum(axis=0) / data.counts())
+
+    # The effect is determined if it ignores a generic direction that the gene's data cannot see.
+    generic = np.sin(1.0 + np.arange(basis.rank)[:, None] ** 2) + 0 * fit.parameters
+    unseen = generic - factors.regress(basis.expand(generic))[0]
+    size = np.abs(effect(generic)).max(axis=0)
+    determined = np.abs(effect(unseen)).max(axis=0) <= 1e-7 * size + 1e-12
+    return np.where(determined, effect(fit.parameters), np.nan)

@@ -1,0 +1,62 @@
+"""The passes that learn how samples differ in quality, and how they are correlated."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tidygene.design import nesting
+from tidygene.engine.arrays import FloatArray
+from tidygene.engine.groups import Groups
+from tidygene.errors import DataError, DesignError, quote
+from tidygene.execution.passes import Passes
+from tidygene.formula.functions import as_factor
+from tidygene.models.linear.correlation import consensus
+from tidygene.models.linear.kernels import LinearModel
+from tidygene.models.linear.least_squares import Correlation
+from tidygene.models.linear.sample_weights import estimate_weights
+
+
+def with_noise(passes: Passes, model: LinearModel, block: str | None, weighs: bool) -> LinearModel:
+    """The model with sample weights, and then the blocks' correlation, estimated afresh."""
+    design = model.design
+    blocks = None if block is None else _blocks(model, block)
+    if weighs:
+        if design.samples - design.shared_basis.rank < 2:
+            raise DesignError("sample_weights needs at least two more samples than coefficients.")
+
+        def gather(weights: FloatArray) -> FloatArray:
+            trial = replace(model, sample_weights=weights)
+            evidence: FloatArray = passes.map(trial.weight_evidence).sum(axis=-1)
+            return evidence
+
+        model = replace(model, sample_weights=estimate_weights(gather, design.samples))
+    if blocks is not None:
+        value = consensus(passes.map(partial(model.correlations, blocks)))
+        if np.isnan(value):
+            raise DesignError(
+                f"No gene can show the correlation within {quote(block)}. That takes three more "
+                "samples than coefficients, and two more samples than blocks."
+            )
+        model = replace(model, correlation=Correlation(blocks, value))
+    return model
+
+
+def _blocks(model: LinearModel, block: str) -> Groups:
+    design = model.design
+    if block not in design.shared:
+        raise DataError(f"The block {quote(block)} must be the same in all rows of a sample.")
+    blocks = Groups.of(as_factor(design.shared[block]).codes[:, 0])
+    if len(blocks) == design.samples:
+        raise DesignError(
+            f"Every sample is alone in its block of {quote(block)}, so there is no correlation to "
+            "estimate. Leave out block=, or name the column that repeats, such as the donor."
+        )
+    if len(blocks) == 1:
+        raise DesignError(f"All samples are in one block of {quote(block)}. Leave out block=.")
+    if block in design.formula.covariates or nesting.spans(design.shared_basis, blocks):
+        raise DesignError(
+            f"The block {quote(block)} is already in the formula, or follows from its terms, so no "
+            "correlation is left to estimate. Use it in the formula or as block=, not both."
+        )
+    return blocks

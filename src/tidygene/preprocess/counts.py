@@ -1,0 +1,140 @@
+"""Steps before and beside a count model: filter genes, library sizes and log CPM."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from tidygene.arguments import Names, check_not_negative
+from tidygene.data.convert import Table
+from tidygene.design.matrix import Design
+from tidygene.engine.arrays import BoolArray, FloatArray
+from tidygene.engine.solver import factorize
+from tidygene.errors import DataError
+from tidygene.execution import rows
+from tidygene.execution.batches import GeneBatch
+from tidygene.execution.passes import Passes
+from tidygene.formula.parse import Functions, parse, response_only
+from tidygene.models.analysis import Analysis
+from tidygene.models.counts.newton import Counts
+from tidygene.models.libraries import Absent, Normalize, each_with_libraries
+from tidygene.parallel import working
+from tidygene.preprocess import expressed
+from tidygene.results import overview, tables
+from tidygene.results.protocol import Libraries, Unfitted
+
+
+@working("filter_expressed")
+def filter_expressed(
+    data: Table,
+    formula: str,
+    *,
+    by: Names,
+    sample: Names,
+    within: Names = None,
+    min_count: float = 10,
+    min_total: float = 15,
+    absent: Absent = "error",
+    functions: Functions | None = None,
+) -> pl.DataFrame:
+    """The rows of the genes with enough reads to test, as edgeR's ``filterByExpr`` chooses them.
+
+    A gene is kept if it has the CPM of ``min_count`` reads at the median library size in as many
+    samples as the design's smallest group, and ``min_total`` reads in all. Each stratum keeps its
+    own genes; one that the formula cannot be fitted to keeps all.
+    """
+    check_not_negative(min_count=min_count, min_total=min_total)
+    analysis = Analysis.read(data, parse(formula, functions), by, sample, within)
+    analysis.needs_samples("filter_expressed")
+
+    def choose(passes: Passes, design: Design, libraries: Libraries) -> BoolArray:
+        sizes = libraries.sizes[:, None]
+        return passes.map(partial(_is_expressed, design, sizes, min_count, min_total))
+
+    normalize: Normalize = None if analysis.formula.offsets else "total"
+    chosen = each_with_libraries(analysis, choose, normalize, absent, warns_of_design=False)
+    masks = [None if isinstance(mask, Unfitted) else mask for mask in chosen]
+    kept = rows.rows_of_genes(analysis.dataset, masks)
+    if kept.is_empty():
+        raise DataError(
+            f"No gene has about {min_count:g} reads in enough samples. Check that these are raw "
+            "counts, or lower min_count and min_total."
+        )
+    return kept
+
+
+def _is_expressed(
+    design: Design, sizes: FloatArray, min_count: float, min_total: float, batch: GeneBatch
+) -> BoolArray:
+    leverages = factorize(design.basis(batch.gene_specific), None).leverages()
+    return expressed.is_expressed(
+        np.nan_to_num(batch.measured), sizes, leverages, min_count, min_total
+    )
+
+
+@working("library_sizes")
+def library_sizes(
+    data: Table,
+    count: str,
+    *,
+    by: Names,
+    sample: Names,
+    within: Names = None,
+    normalize: Normalize = "auto",
+    absent: Absent = "error",
+) -> pl.DataFrame:
+    """A row for each sample, with its ``library_size`` and ``norm_factor``.
+
+    Their product is the effective size that `voom` and `glm_nb` use.
+    """
+    analysis = Analysis.read(data, response_only(count), by, sample, within)
+    analysis.needs_samples("library_sizes")
+    found = each_with_libraries(
+        analysis,
+        lambda _passes, _design, libraries: libraries,
+        normalize,
+        absent,
+        warns_of_design=False,
+    )
+    parts = []
+    for stratum_data, libraries in zip(analysis.dataset.strata, found, strict=True):
+        keys = [
+            *tables.stratum_keys(stratum_data, stratum_data.sheet.table.height),
+            *stratum_data.sheet.table,
+        ]
+        columns = [] if isinstance(libraries, Unfitted) else overview.library_columns(libraries)
+        parts.append(tables.keyed(keys, columns))
+    return tables.stack(parts)
+
+
+@working("log_cpm")
+def log_cpm(
+    data: Table,
+    count: str,
+    *,
+    by: Names,
+    sample: Names,
+    within: Names = None,
+    normalize: Normalize = "auto",
+    prior_count: float = 2,
+    absent: Absent = "error",
+) -> pl.DataFrame:
+    """The rows with a ``log_cpm`` column for plots and clustering, as edgeR's ``cpm(log=TRUE)``.
+
+    ``prior_count`` reads are added at the mean library size, and in proportion at the others.
+    """
+    check_not_negative(prior_count=prior_count)
+    analysis = Analysis.read(data, response_only(count), by, sample, within)
+    analysis.needs_samples("log_cpm")
+    analysis.dataset.check_unused(["log_cpm"])
+
+    def job(passes: Passes, _: Design, libraries: Libraries) -> rows.RowJob:
+        return passes, partial(_log_cpm, libraries.effective(), prior_count), []
+
+    jobs = each_with_libraries(analysis, job, normalize, absent, warns_of_design=False)
+    return pl.DataFrame.hstack(*rows.beside_input(analysis.dataset, jobs, ["log_cpm"]))
+
+
+def _log_cpm(library: FloatArray, prior_count: float, batch: GeneBatch) -> dict[str, FloatArray]:
+    padded = Counts(batch.y, library).padded(prior_count)
+    return {"log_cpm": np.log2(padded.y * (1e6 / padded.exposure))}

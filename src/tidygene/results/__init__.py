@@ -1,0 +1,1 @@
+"""A fit and its verbs, the protocol that a model family implements, and their tables."""

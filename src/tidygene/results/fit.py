@@ -1,0 +1,242 @@
+"""The verbs that every fit has."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, Literal, TypeVar, overload
+
+import numpy as np
+import polars as pl
+
+from tidygene.arguments import Names, check_choice
+from tidygene.data.dataset import Dataset
+from tidygene.design.contrast_text import Contrasts
+from tidygene.design.contrasts import Contrast
+from tidygene.engine.adjust import ADJUSTMENTS, Adjustment
+from tidygene.engine.status import Status
+from tidygene.errors import warn
+from tidygene.execution import rows
+from tidygene.parallel import working
+from tidygene.results import overview, questions, summary, tables
+from tidygene.results.inference import Options, Test
+from tidygene.results.protocol import StratumFit, Unfitted
+from tidygene.results.tables import Columns
+
+S = TypeVar("S", bound=StratumFit)
+TableJob = tuple[list[str], Callable[[], Columns]]
+"""A stratum's labels, and how to compute its columns of labels × genes."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Generic[S]):
+    """A model, fitted to every gene. Each verb gives a polars frame that starts with the keys."""
+
+    _dataset: Dataset
+    _strata: Sequence[S | Unfitted]
+
+    def __repr__(self) -> str:
+        return summary.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self)
+
+    @property
+    def _fitted(self) -> list[S]:
+        return [stratum for stratum in self._strata if not isinstance(stratum, Unfitted)]
+
+    def tidy(
+        self,
+        terms: Names = None,
+        *,
+        conf_level: float = 0.95,
+        adjust: Adjustment | None = "BH",
+        threshold: float = 0,
+        log_odds: bool = False,
+    ) -> pl.DataFrame:
+        """A row for each gene and coefficient.
+
+        Args:
+            terms: Labels of coefficients or terms, or names of variables. All by default.
+            conf_level: Of the confidence interval.
+            adjust: ``"BH"``, ``"BY"``, ``"holm"``, ``"bonferroni"``, ``"qvalue"`` or None.
+            threshold: Test that the effect is larger than this, either way: a log2 fold change for
+                counts, and otherwise in the response's units.
+            log_odds: Add limma's B statistic. For moderated linear fits.
+        """
+        options = Options(conf_level, threshold, log_odds)
+        return self._effects(questions.coefficients(terms), options, adjust)
+
+    def contrast(
+        self,
+        contrasts: Contrasts,
+        *,
+        conf_level: float = 0.95,
+        adjust: Adjustment | None = "BH",
+        threshold: float = 0,
+        log_odds: bool = False,
+    ) -> pl.DataFrame:
+        """A row for each gene and contrast, with the columns and options of `tidy`.
+
+        Args:
+            contrasts: Text such as ``"group[b] - group[a]"``, a mapping of labels to weights, or
+                arithmetic on `tg.at`; a list of those; or a mapping from names to those.
+        """
+        options = Options(conf_level, threshold, log_odds)
+        return self._effects(questions.contrasts(contrasts), options, adjust)
+
+    def pairwise(
+        self,
+        factor: str,
+        *,
+        conf_level: float = 0.95,
+        adjust: Adjustment | None = "BH",
+        threshold: float = 0,
+        log_odds: bool = False,
+    ) -> pl.DataFrame:
+        """Each level of a factor less each earlier one, with the columns and options of `tidy`.
+
+        Other factors are averaged evenly, and numbers are held at their mean.
+        """
+        options = Options(conf_level, threshold, log_odds)
+        return self._effects(questions.pairwise(factor), options, adjust)
+
+    def anova(
+        self, reduced: str | None = None, *, drop: Names = None, adjust: Adjustment | None = "BH"
+    ) -> pl.DataFrame:
+        """The F-test of nested models: the test to prefer.
+
+        With no argument, each term is tested after all terms that do not contain it (type II).
+
+        Args:
+            reduced: The smaller model, such as ``"~ age"``.
+            drop: Variables, terms or coefficients to test together. A variable or a term takes
+                with it every term that involves it.
+            adjust: As in `tidy`.
+        """
+        return self._test("anova", reduced, drop, adjust)
+
+    def lrt(
+        self, reduced: str | None = None, *, drop: Names = None, adjust: Adjustment | None = "BH"
+    ) -> pl.DataFrame:
+        """The large-sample likelihood ratio test, with the arguments of `anova`."""
+        return self._test("lrt", reduced, drop, adjust)
+
+    def wald(
+        self, reduced: str | None = None, *, drop: Names = None, adjust: Adjustment | None = "BH"
+    ) -> pl.DataFrame:
+        """The large-sample Wald test, with the arguments of `anova`."""
+        return self._test("wald", reduced, drop, adjust)
+
+    def score(
+        self, reduced: str | None = None, *, drop: Names = None, adjust: Adjustment | None = "BH"
+    ) -> pl.DataFrame:
+        """The large-sample score test, with the arguments of `anova`."""
+        return self._test("score", reduced, drop, adjust)
+
+    @working("glance")
+    def glance(self) -> pl.DataFrame:
+        """A row for each gene, with broom's measures of fit."""
+        return self._gene_table([([], stratum.glance) for stratum in self._fitted])
+
+    @overload
+    def augment(self, *, lazy: Literal[False] = False) -> pl.DataFrame: ...
+    @overload
+    def augment(self, *, lazy: Literal[True]) -> pl.LazyFrame: ...
+    def augment(self, *, lazy: bool = False) -> pl.DataFrame | pl.LazyFrame:
+        """The input's rows, in their order, with fitted values and diagnostics.
+
+        Args:
+            lazy: Give a LazyFrame. On data that are read in parts it is made a part at a time, so
+                that it can be filtered or sunk to a file, and its rows come part by part.
+        """
+        check_choice("lazy", lazy, (False, True))
+        names = [".fitted", ".resid", ".hat", ".std_resid", ".cooksd"]
+        names += [".weight"] * self._fitted[0].has_weights()
+        self._dataset.check_unused(names)
+        jobs = [
+            s if isinstance(s, Unfitted) else (s.passes, *s.diagnostics()) for s in self._strata
+        ]
+        with working("augment"):
+            if lazy:
+                return rows.beside_input_lazily(self._dataset, jobs, names)
+            return pl.DataFrame.hstack(*rows.beside_input(self._dataset, jobs, names))
+
+    def prior(self) -> pl.DataFrame:
+        """A row for each stratum, with what its genes share. Nulls where they share nothing."""
+        return overview.priors(self._strata)
+
+    def samples(self) -> pl.DataFrame:
+        """A row for each sample that was used: its variables, design row, library and weight."""
+        return overview.samples(self._fitted)
+
+    @working("problems")
+    def problems(self) -> pl.DataFrame:
+        """A row for each gene, or whole stratum, whose status is not ``ok``, with the reason."""
+        return overview.problems(self._strata)
+
+    @working("estimates")
+    def _effects(
+        self, wanted: questions.Wanted, options: Options, adjust: Adjustment | None
+    ) -> pl.DataFrame:
+        check_choice("adjust", adjust, ADJUSTMENTS)
+        resolved = questions.resolve(self._fitted, wanted)
+        jobs = [
+            (list(found), partial(_effect_columns, stratum, found, options))
+            if any(found.values())
+            else None
+            for stratum, found in zip(self._fitted, resolved, strict=True)
+        ]
+        return self._gene_table(jobs, adjust)
+
+    @working("tests")
+    def _test(
+        self, test: Test, reduced: str | None, drop: Names, adjust: Adjustment | None
+    ) -> pl.DataFrame:
+        check_choice("adjust", adjust, ADJUSTMENTS)
+        jobs = self._test_jobs(test, reduced, drop)
+        return self._gene_table(jobs, adjust)
+
+    def _test_jobs(self, test: Test, reduced: str | None, drop: Names) -> list[TableJob | None]:
+        strata = self._fitted
+        asked = questions.in_each(
+            strata, partial(questions.hypotheses, self._dataset, reduced, drop)
+        )
+        if test != "anova" and any(stratum.is_small_for_chi_square() for stratum in strata):
+            warn(
+                f"With under 10 residual df, the chi-square reference of {test}() is liberal: it "
+                "gives too many small p-values. anova() corrects for that."
+            )
+        return [
+            ([h.label for h in found], partial(stratum.tests, found, test)) if found else None
+            for stratum, found in zip(strata, asked, strict=True)
+        ]
+
+    def _gene_table(
+        self, jobs: Sequence[TableJob | None], adjust: Adjustment | Literal[False] | None = False
+    ) -> pl.DataFrame:
+        """One table from a job for each fitted stratum. The others keep their genes, with nulls."""
+        usual, remaining = next(filter(None, jobs))[0], iter(jobs)
+        tasks = [(s, None if isinstance(s, Unfitted) else next(remaining)) for s in self._strata]
+
+        def table(task: tuple[S | Unfitted, TableJob | None]) -> pl.DataFrame:
+            stratum, job = task
+            status = Status.NO_DESIGN if isinstance(stratum, Unfitted) else Status.NOT_ESTIMABLE
+            labels, columns = (job[0], job[1]()) if job else (usual, {"status": np.array([status])})
+            return tables.gene_table(stratum.data, labels or None, columns, adjust)
+
+        return tables.stack(self._dataset.each(table, tasks))
+
+
+def _effect_columns(
+    stratum: StratumFit, found: dict[str, Contrast | None], options: Options
+) -> Columns:
+    """With a row of nulls for each contrast that the stratum lacks."""
+    there = np.array([contrast is not None for contrast in found.values()])
+    columns = stratum.effects(list(filter(None, found.values())), options)
+    if not there.all():
+        for name in columns.keys() - {"mean_expression", "nobs"}:
+            blank = Status.NOT_ESTIMABLE if name == "status" else np.nan
+            filled = np.full((len(found), stratum.data.genes.height), blank)
+            filled[there] = columns[name]
+            columns[name] = filled
+    return columns

@@ -1,0 +1,149 @@
+"""From estimates and variances to the columns of a test, for verbs and expressions alike."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tidygene.arguments import check_choice, check_not_negative
+from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.engine.prior import Prior
+from tidygene.engine.status import Status
+from tidygene.engine.tails import chi_square_tail, f_tail, t_quantile, t_tail
+from tidygene.errors import ArgumentError
+from tidygene.results.tables import Columns
+
+Test = Literal["anova", "lrt", "wald", "score"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to report estimates."""
+
+    conf_level: float = 0.95
+    threshold: float = 0
+    log_odds: bool = False
+    unscaled: bool = False
+    """Whether to add ``std_unscaled``, for moderation later."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.conf_level, Real) or not 0 < self.conf_level < 1:
+            raise ArgumentError(f"conf_level must be between 0 and 1, not {self.conf_level!r}.")
+        check_not_negative(threshold=self.threshold)
+        check_choice("log_odds", self.log_odds, (False, True))
+
+
+class Scale(NamedTuple):
+    """The variance that each gene is tested against, and its df. NaN unless it can be tested."""
+
+    variance: FloatArray
+    df: FloatArray
+    status: IntArray
+
+    @classmethod
+    def of(cls, variance: FloatArray, df: FloatArray, status: IntArray) -> "Scale":
+        """With NaN for the genes that their status rules out."""
+        if not status.any():
+            return cls(variance, df, status)
+        testable = (status == Status.OK) | (status == Status.SEPARATED)
+        return cls(np.where(testable, variance, np.nan), np.where(testable, df, np.nan), status)
+
+    @classmethod
+    def moderated(cls, prior: Prior | None, status: IntArray) -> "Scale":
+        """A prior lends a variance to genes that have none of their own."""
+        lent = (status == Status.NO_RESIDUAL_DF) | (status == Status.PERFECT_FIT)
+        if prior is None:
+            status = np.where(lent | (status == Status.OK), int(Status.TOO_FEW_GENES), status)
+            return cls(np.full(len(status), np.nan), np.full(len(status), np.nan), status)
+        return cls.of(prior.posterior_variance, prior.total_df, status * ~lent)
+
+
+def unless_estimable(status: IntArray, inestimable: np.ndarray) -> IntArray:
+    """Each row's status. A gene with nothing to go on keeps its own."""
+    if not inestimable.any():
+        return status
+    return np.where(inestimable & (status != Status.NO_DATA), int(Status.NOT_ESTIMABLE), status)
+
+
+def effect_columns(
+    estimate: FloatArray,
+    unscaled_variance: FloatArray,
+    scale: Scale,
+    conf_level: float,
+    threshold: float = 0,
+    distances: tuple[FloatArray, FloatArray] | None = None,
+) -> Columns:
+    """t tests of estimates, against a smallest effect if given (McCarthy and Smyth 2009).
+
+    ``distances`` are the signed statistics for the effect against +threshold and −threshold, for
+    a model that has better ones than the estimate over its standard error.
+    """
+    std_error = unscaled_variance * scale.variance
+    np.sqrt(std_error, out=std_error)
+    if threshold:
+        above, below = distances or (
+            (estimate - threshold) / std_error,
+            (estimate + threshold) / std_error,
+        )
+        positive = above + below > 0
+        near, far = np.where(positive, above, -below), np.where(positive, below, -above)
+        statistic = np.where(positive, 1, -1) * np.maximum(near, 0) + 0
+        p_value = np.minimum(t_tail(near, scale.df) + t_tail(far, scale.df), 1)
+    else:
+        statistic = estimate / std_error if distances is None else distances[0]
+        p_value = f_tail(statistic * statistic, 1, scale.df)
+    margin = std_error * t_quantile(conf_level, scale.df)
+    untested = np.isnan(statistic)
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "statistic": statistic,
+        "df": np.where(untested, np.nan, scale.df) if untested.any() else scale.df,
+        "p_value": p_value,
+        "conf_low": estimate - margin,
+        "conf_high": np.add(estimate, margin, out=margin),
+    }
+
+
+def test_columns(
+    test: Test, chi_square: FloatArray, df: IntArray, df_residual: FloatArray
+) -> Columns:
+    """``anova`` refers chi-square over its df to F. The others refer it to chi-square."""
+    statistic = np.where(df > 0, np.maximum(chi_square, 0), np.nan)
+    if test == "anova":
+        statistic /= df
+    p_value = (
+        f_tail(statistic, df, df_residual) if test == "anova" else chi_square_tail(statistic, df)
+    )
+    return {"df": df, "df_residual": df_residual, "statistic": statistic, "p_value": p_value}
+
+
+def criteria(log_likelihood: FloatArray, parameters: IntArray, nobs: IntArray) -> Columns:
+    """The likelihood and its information criteria."""
+    return {
+        "log_lik": log_likelihood,
+        "aic": 2 * parameters - 2 * log_likelihood,
+        "bic": np.log(nobs) * parameters - 2 * log_likelihood,
+    }
+
+
+def prior_columns(prior: Prior | None, scale: Scale) -> Columns:
+    """What ``glance`` shows of moderation."""
+    return {
+        "sigma_moderated": np.sqrt(scale.variance),
+        "sigma_prior": scale.variance if prior is None else np.sqrt(prior.variance),
+        "df_prior": scale.df if prior is None else prior.df,
+    }
+
+
+def prior_row(prior: Prior | None) -> dict[str, str | float | None]:
+    """What ``prior`` shows of moderation."""
+    if prior is None:
+        return {"estimator": None, "df_prior": np.nan, "sigma_prior": np.nan, "genes": 0}
+    return {
+        "estimator": prior.estimator,
+        "df_prior": prior.typical_df,
+        "sigma_prior": float(np.sqrt(np.nanmedian(prior.variance))),
+        "genes": prior.genes,
+    }

@@ -1,0 +1,66 @@
+"""The tables about a fit as a whole: its priors, samples and problems."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from tidygene.engine.status import Status
+from tidygene.results import tables
+from tidygene.results.glossary import REASONS
+from tidygene.results.protocol import Libraries, StratumFit, Unfitted
+
+
+def priors(strata: Sequence[StratumFit | Unfitted]) -> pl.DataFrame:
+    """A row for each stratum."""
+    rows = [{"genes": 0} if isinstance(s, Unfitted) else s.prior_row() for s in strata]
+    return tables.stack(
+        [tables.stratum_row(s.data, row) for s, row in zip(strata, rows, strict=True)]
+    )
+
+
+def library_columns(libraries: Libraries) -> list[pl.Series]:
+    """Sizes are whole numbers unless the counts are not."""
+    whole = bool((libraries.sizes % 1 == 0).all() and libraries.sizes.max() < 2**53)
+    sizes = libraries.sizes.astype(np.int64) if whole else libraries.sizes
+    return [tables.series("library_size", sizes), tables.series("norm_factor", libraries.factors)]
+
+
+def samples(strata: Sequence[StratumFit]) -> pl.DataFrame:
+    """A row for each sample of each stratum."""
+    parts = []
+    for stratum in strata:
+        table, design, weights = stratum.data.sheet.table, stratum.design, stratum.sample_weights()
+        keys = tables.stratum_keys(stratum.data, table.height)
+        keys += [column for column in table if column.name not in stratum.data.key.columns]
+        taken = {column.name for column in keys}
+        rows = zip(design.labels, design.matrix, design.gene_specific, strict=True)
+        keys += [
+            pl.Series(label, row)
+            for label, row, gene_specific in rows
+            if not gene_specific and label not in taken
+        ]
+        columns = library_columns(stratum.libraries) if stratum.libraries else []
+        # A covariate may be called weight, so long as there are no weights to report.
+        if weights is not None or "weight" not in taken:
+            columns.append(
+                tables.series("weight", np.ones(table.height) if weights is None else weights)
+            )
+        parts.append(tables.keyed(keys, columns))
+    return tables.stack(parts)
+
+
+def problems(strata: Sequence[StratumFit | Unfitted]) -> pl.DataFrame:
+    """A row for each gene with a problem, and one with null gene keys for each unfitted stratum."""
+    parts = []
+    for stratum in strata:
+        if isinstance(stratum, Unfitted):
+            genes, status = stratum.data.genes.clear(1), np.array([Status.NO_DESIGN])
+            reasons = pl.Series("reason", [stratum.reason])
+        else:
+            troubled = np.flatnonzero(status := stratum.status())
+            genes, status = stratum.data.genes[troubled], status[troubled]
+            reasons = pl.Series("reason", [REASONS[code] for code in Status]).gather(status)
+        keys = [*tables.stratum_keys(stratum.data, len(status)), *genes]
+        parts.append(tables.keyed(keys, [tables.series("status", status), reasons]))
+    return tables.stack(parts)

@@ -1,0 +1,154 @@
+"""Resolve what a user asks for, by name, in each stratum's own design."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from tidygene.arguments import as_names
+from tidygene.data.dataset import Dataset
+from tidygene.data.variables import covariate, take_rows
+from tidygene.design import contrast_text, names, nesting
+from tidygene.design.contrast_text import Contrasts, Written
+from tidygene.design.contrasts import Contrast, contrast_rows, pairs
+from tidygene.design.matrix import Design, Samples
+from tidygene.design.nesting import Hypothesis
+from tidygene.errors import ArgumentError, DesignError, FormulaError, quote
+from tidygene.formula.parse import Formula, parse
+from tidygene.formula.values import missing
+from tidygene.results.protocol import StratumFit
+
+Asked = TypeVar("Asked")
+Answer = TypeVar("Answer")
+
+Wanted = dict[str, Callable[[Design], dict[str, Contrast]]]
+"""Each request by name, with how to find its labelled contrasts in a design."""
+
+
+def in_each(strata: Sequence[Asked], ask: Callable[[Asked], Answer]) -> list[Answer | None]:
+    """None where a stratum cannot answer. If none can, that is an error."""
+    answers: list[Answer | None] = []
+    errors = []
+    for stratum in strata:
+        try:
+            answers.append(ask(stratum))
+        except DesignError as error:
+            answers.append(None)
+            errors.append(error)
+    if len(errors) == len(strata):
+        raise errors[0]
+    return answers
+
+
+def resolve(strata: Sequence[StratumFit], wanted: Wanted) -> list[dict[str, Contrast | None]]:
+    """Each stratum's contrasts by label. One that it lacks is None, under another's label."""
+    resolved: list[dict[str, Contrast | None]] = [{} for _ in strata]
+    for find in wanted.values():
+        answers = in_each([stratum.design for stratum in strata], find)
+        lacking = dict.fromkeys(next(answer for answer in answers if answer is not None))
+        for found, answer in zip(resolved, answers, strict=True):
+            found |= answer if answer is not None else {k: found.get(k) for k in lacking}
+    return resolved
+
+
+def coefficients(terms: str | Sequence[str] | None) -> Wanted:
+    """All coefficients, or those named."""
+
+    def find(name: str | None, design: Design) -> dict[str, Contrast]:
+        chosen = (
+            range(len(design.labels)) if name is None else names.coefficients_named(design, name)
+        )
+        return {design.labels[i]: Contrast.of(design.labels[i]) for i in chosen}
+
+    if terms is None:
+        return {"": partial(find, None)}
+    return {name: partial(find, name) for name in as_names("terms", terms)}
+
+
+def contrasts(written: Contrasts) -> Wanted:
+    """Contrasts, however they are written."""
+
+    def find(name: str, text: Written, design: Design) -> dict[str, Contrast]:
+        contrast = contrast_text.read(design, text)
+        if _is_zero(design, contrast):
+            raise DesignError(
+                f"The contrast {quote(name)} is zero whatever the data, so it tests nothing. "
+                "Check its labels, and that the formula has the terms that it compares."
+            )
+        return {name: contrast}
+
+    return {name: partial(find, name, text) for name, text in contrast_text.named(written).items()}
+
+
+def _is_zero(design: Design, contrast: Contrast) -> bool:
+    rows = contrast_rows(design, [contrast], design.probe)
+    if not design.gene_specific.any():
+        return not rows.any()
+    # Its row may vanish for the few genes probed and not for others, so only the weights can tell.
+    weights = defaultdict(list)
+    for weight, part in contrast.parts:
+        weights[part].append(weight)
+    return all(abs(sum(same)) <= 1e-13 * sum(map(abs, same)) for same in weights.values())
+
+
+def pairwise(factor: str) -> Wanted:
+    """Each pair of a factor's levels."""
+    if not isinstance(factor, str):
+        raise ArgumentError(f"factor must be the name of one factor, not {factor!r}.")
+    return {factor: lambda design: pairs(design, factor)}
+
+
+def hypotheses(
+    dataset: Dataset, reduced: str | None, drop: str | Sequence[str] | None, stratum: StratumFit
+) -> list[Hypothesis]:
+    """The nested models that a test compares."""
+    if reduced is not None and drop is not None:
+        raise ArgumentError("Give a reduced formula or drop=, not both.")
+    if drop is not None:
+        return [nesting.dropping(stratum.design, as_names("drop", drop))]
+    if reduced is None:
+        return nesting.each_term(stratum.design)
+    return [nesting.against(stratum.design, reduced_design(dataset, stratum, reduced))]
+
+
+def reduced_design(dataset: Dataset, stratum: StratumFit, text: str) -> Design:
+    """The design of a reduced formula, on the stratum's samples."""
+    full, table = stratum.design, stratum.data.sheet.table
+    if not isinstance(text, str) or "~" not in text:
+        raise ArgumentError(
+            f'The reduced model is a formula, such as "~ age", not {text!r}. '
+            "To test a term or a variable, pass it as drop=."
+        )
+    formula = parse(text, full.formula.functions, needs_response=False)
+    if formula.response not in (None, full.formula.response):
+        raise FormulaError(f"{quote(text)} has another response than the full model. Leave it out.")
+    if formula.offsets and set(formula.offsets) != set(full.formula.offsets):
+        raise FormulaError(f"{quote(text)} has another offset than the full model. Leave it out.")
+    formula, shared = formula.without_offsets(), dict(full.shared)
+    for name in formula.covariates:
+        if name in full.probe:
+            _check_same_kind(dataset, full, formula, name)
+        elif name not in shared or name in full.formula.discrete - formula.discrete:
+            # A variable that the full model lacks may yet be nested in it, as age is in stage.
+            found = dataset.look_up(stratum.data, table, [name])
+            column = None if found is None else found.to_series().alias(name)
+            variable = None if column is None else covariate(column, name in formula.discrete)
+            if variable is None or missing(variable).any():
+                raise nesting.not_nested(full.formula, [name])
+            shared[name] = take_rows(variable, None)
+    samples = Samples(full.samples, shared, full.probe, stratum.passes.specific_variables)
+    return full.rebuilt(formula, samples)
+
+
+def _check_same_kind(dataset: Dataset, full: Design, reduced: Formula, name: str) -> None:
+    """A gene's own variable is read once, so after ``C(copies)`` a bare ``copies`` is no slope."""
+    bare = any(atom.function is None and atom.variables == (name,) for atom in reduced.atoms)
+    if (
+        bare
+        and name in full.formula.discrete
+        and dataset.source.collect_schema()[name].is_numeric()
+    ):
+        raise FormulaError(
+            f"{quote(name)} differs between genes, and the full model reads it as a factor. "
+            f"In the reduced model write as.numeric({name}) for a slope, or C({name})."
+        )
