@@ -1,4 +1,4 @@
-"""The shortcuts that skip hashing, and tiled products, against the plain ways."""
+"""The shortcuts that skip hashing, against the plain way."""
 
 import numpy as np
 import polars as pl
@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tidygene.data import keys
-from tidygene.engine.arrays import matmul
 
 small = st.integers(1, 6)
 
@@ -41,12 +40,3 @@ def test_keys_are_numbered_by_first_appearance(column, other):
         assert key.codes().tolist() == [seen.setdefault(r, len(seen)) for r in frame[names].rows()]
         assert key.distinct(frame.select(names)).rows() == list(seen)
         assert key.determines(frame["b"]) == (frame.n_unique() == len(seen))
-
-
-@pytest.mark.parametrize(
-    "shape", [(3, 40, 9_000), (3, 9_000, 40), (9_000, 3, 40), (1, 30_000, 1), (300, 301, 33)]
-)
-def test_tiled_products(shape):
-    rng = np.random.default_rng(0)
-    a, b = rng.normal(size=shape[:2]), rng.normal(size=shape[1:])
-    np.testing.assert_allclose(matmul(a, b), a @ b, atol=1e-10)

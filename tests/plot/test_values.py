@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
-from test_plot import KEYS, NUMBER, charts_of, render, rows
+from charts import KEYS, NUMBER, charts_of, render, rows
 
 import tidygene as tg
 

@@ -7,35 +7,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from charts import KEYS, NUMBER, charts_of, render, rows
 
 import tidygene as tg
 
 alt = pytest.importorskip("altair")
-vl_convert = pytest.importorskip("vl_convert")
-
-KEYS = {"by": "gene", "sample": "sample"}
-NUMBER = pl.col("sample").rank("dense")
-
-
-def rows(chart, layer=None):
-    """The rows that a chart draws in one layer; by default its points."""
-    (values,) = chart.to_dict()["datasets"].values()
-    return pl.DataFrame([row for row in values if row.get("layer") == layer])
-
-
-def notes(chart):
-    return " ".join(chart.to_dict()["title"].get("subtitle", []))
-
-
-def render(chart):
-    return vl_convert.vegalite_to_svg(chart.to_dict(), allowed_base_urls=[])
-
-
-def charts_of(fit, genes):
-    table = fit.tidy()
-    yield from (draw(table) for draw in (tg.plot.volcano, tg.plot.ma, tg.plot.p_values))
-    yield from (draw(fit) for draw in (tg.plot.mean_variance, tg.plot.samples))
-    yield from (draw(fit, genes) for draw in (tg.plot.genes, tg.plot.diagnostics, tg.plot.heatmap))
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +22,10 @@ def data():
 @pytest.fixture(scope="module")
 def fit(data):
     return tg.lm(data, "expression ~ age + group", **KEYS).moderate(trend=True)
+
+
+def notes(chart):
+    return " ".join(chart.to_dict()["title"].get("subtitle", []))
 
 
 @pytest.fixture(scope="module")
