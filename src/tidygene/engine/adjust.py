@@ -32,7 +32,7 @@ def adjust(p: FloatArray, method: Adjustment | None) -> FloatArray:
     elif method == "hochberg":
         ordered = np.minimum.accumulate(ordered[::-1] * rank)[::-1]
     else:
-        ordered *= tests * _dependence(p, method)
+        ordered *= tests * _multiplier(p, method)
         ordered /= rank
         np.fmin.accumulate(ordered[::-1], out=ordered[::-1])
     adjusted = np.empty(tests)
@@ -40,7 +40,7 @@ def adjust(p: FloatArray, method: Adjustment | None) -> FloatArray:
     return adjusted
 
 
-def _dependence(p: FloatArray, method: Adjustment) -> float:
+def _multiplier(p: FloatArray, method: Adjustment) -> float:
     """The factor by which a false discovery rate differs from Benjamini and Hochberg's."""
     if method == "BY":
         return float((1 / np.arange(1, len(p) + 1)).sum())

@@ -61,12 +61,12 @@ def reciprocal(x: FloatArray) -> FloatArray:
 
 
 def of_genes(array: NDArray[Any], genes: IntArray) -> NDArray[Any]:
-    """The part of an array that belongs to some genes. A shared array belongs to all."""
+    """Select genes along the last axis. An array that all genes share is returned as it is."""
     if array.shape[-1] == 1:
         return array
     return array.take(genes, axis=-1)
 
 
 def for_each_gene(array: NDArray[Any], genes: int) -> NDArray[Any]:
-    """An array that may be shared, with a place for every gene."""
+    """Repeat an array that all genes share, so that its last axis has a place for each."""
     return array if array.shape[-1] == genes else array.repeat(genes, axis=-1)

@@ -32,7 +32,7 @@ class Basis:
 
     groups: Groups | None
     columns: FloatArray
-    """r × samples × genes."""
+    """The r further columns, as r × samples × genes."""
     coefficients: FloatArray
     """p × (m + r): from parameters to one solution for the coefficients."""
     null: FloatArray
@@ -40,7 +40,7 @@ class Basis:
     aliased: IntArray
     """The columns that depend on earlier ones."""
     norms: FloatArray
-    """Of the design's p columns."""
+    """The lengths of the design's p columns."""
     constant: FloatArray | None
     """Coefficients that give a column of ones, if there are such."""
     drops: bool
@@ -48,11 +48,12 @@ class Basis:
     gene_specific: IntArray
     """Which of the r columns each gene has for itself."""
     specific_norms: FloatArray | None = None
+    """The lengths of those columns in each gene, once they are filled in."""
     cache: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def absorbed(self) -> int:
-        """m."""
+        """The number of absorbed groups, m."""
         return 0 if self.groups is None else len(self.groups)
 
     @property
@@ -61,7 +62,7 @@ class Basis:
         return self.absorbed + len(self.columns)
 
     def with_specific_columns(self, gene_specific: FloatArray) -> "Basis":
-        """Fill in the genes' own columns (own × samples × genes)."""
+        """Fill in the columns that differ by gene (columns × samples × genes)."""
         norms = np.sqrt(np.einsum("ing,ing->ig", gene_specific, gene_specific))
         norms[norms == 0] = 1
         columns = self.columns.repeat(gene_specific.shape[2], axis=2)
@@ -79,34 +80,37 @@ class Basis:
         )
 
     def project(self, values: FloatArray) -> FloatArray:
-        """X′v, from samples × genes to parameters × genes."""
+        """Each column's inner product with values (samples × genes), as parameters × genes."""
         products = apply(self.columns, values)
         if self.groups is None:
             return products
         return np.concatenate([self.groups.sums(values), products])
 
     def expand(self, parameters: FloatArray) -> FloatArray:
-        """Xθ, from parameters × genes to samples × genes."""
+        """The linear predictor (samples × genes) at these parameters (parameters × genes)."""
         values = apply_transposed(self.columns, parameters[self.absorbed :])
         if self.groups is not None:
             values += parameters[self.groups.index]
         return values
 
     def translate(self, contrasts: FloatArray | None) -> FloatArray:
-        """Contrasts of coefficients (k × p × genes; None for each coefficient) as contrasts of
-        parameters. One that the design cannot estimate becomes NaN."""
+        """Turn contrasts of coefficients (k × p × genes) into contrasts of parameters.
+
+        None stands for each coefficient in turn. A contrast is estimable if it is orthogonal to
+        the design's null vectors; one that is not becomes NaN.
+        """
         if contrasts is None:
             translated = self.coefficients[:, :, None]
-            leak, size = self.null[:, :, None], 1 / self.norms[:, None]
+            overlap, size = self.null[:, :, None], 1 / self.norms[:, None]
             untouched = ~np.isin(np.arange(len(self.norms)), self.aliased)[:, None]
         else:
             translated = np.einsum("kpg,pq->kqg", contrasts, self.coefficients)
-            leak = np.einsum("kpg,pq->kqg", contrasts, self.null)
+            overlap = np.einsum("kpg,pq->kqg", contrasts, self.null)
             size = np.linalg.norm(contrasts / self.norms[:, None], axis=1)
             untouched = (contrasts[:, self.aliased] != 0).sum(axis=1) == 0
         if len(self.aliased):
             lengths = np.linalg.norm(self.null * self.norms[:, None], axis=0)
-            known = (abs(leak) / lengths[:, None]).max(axis=1) <= ESTIMABLE * size
+            known = (abs(overlap) / lengths[:, None]).max(axis=1) <= ESTIMABLE * size
             translated = np.where((known | (self.drops & untouched))[:, None], translated, np.nan)
         if self.specific_norms is not None:
             scale = np.ones((self.rank, self.specific_norms.shape[1]))
@@ -123,8 +127,8 @@ def build_basis(
 ) -> Basis:
     """Factor a design (p × samples) once for all genes.
 
-    The rows marked ``own`` are zero, and stand for columns that differ by gene. The indicators of
-    ``groups`` must lie in the span of the others.
+    The ``gene_specific`` rows are zero, and stand for columns that differ by gene. The indicators
+    of ``groups`` must lie in the span of the others.
     """
     width, samples = matrix.shape
     gene_specific = np.zeros(width, bool) if gene_specific is None else gene_specific

@@ -1,4 +1,4 @@
-"""Sums and means over groups of samples."""
+"""Sums over groups of samples."""
 
 from dataclasses import dataclass
 
@@ -27,9 +27,9 @@ class Groups:
         return int(self.members.shape[0])
 
     def sums(self, values: FloatArray) -> FloatArray:
-        """From samples × genes to groups × genes."""
+        """Sum values (samples × genes) within each group, as groups × genes."""
         return np.asarray(self.members @ values)
 
     def sizes(self) -> FloatArray:
-        """Groups × 1."""
+        """The number of samples in each group, as groups × 1."""
         return np.diff(self.members.indptr).astype(np.float64)[:, None]

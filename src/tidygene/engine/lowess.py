@@ -29,6 +29,7 @@ def lowess(
     windows = _windows(x, anchors, max(int(span * len(x) + 1e-7), 2))
     centre = x[len(x) // 2]
     shifted = x - centre
+    # The weighted sums of these five give a local line's intercept and slope.
     powers = np.stack([prior, shifted, shifted**2, y, shifted * y])
     powers[1:] *= prior
     weighted, fitted = powers, np.interp(anchors, x, y)
@@ -65,6 +66,7 @@ def _windows(x: FloatArray, anchors: FloatArray, size: int) -> list[tuple[slice,
     stops = np.maximum(starts + size, x.searchsorted(anchors, "right"))
     windows = []
     for anchor, radius, start, stop in zip(anchors, radii, starts, stops, strict=True):
+        # This is (1 − |u|³)³, done in place because it is the slowest step.
         u = x[start:stop] - anchor
         np.abs(u, out=u)
         u *= 1 / radius if radius > 0 else 0

@@ -9,7 +9,6 @@ from tidygene.engine import robust as robust_prior
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.basis import build_basis
 from tidygene.engine.lowess import lowess
-from tidygene.engine.search import falling_root
 from tidygene.engine.solver import factorize
 from tidygene.engine.special import digamma_remainders
 
@@ -18,16 +17,16 @@ FEWEST_FOR_PRIOR = 3
 
 @dataclass(frozen=True)
 class Prior:
-    """1/σ² ~ χ²(d₀)/(d₀s₀²), and what follows from it for each gene."""
+    """The prior 1/σ² ~ χ²(d₀)/(d₀s₀²), and the posterior that follows from it for each gene."""
 
     estimator: str
     genes: int
     """How many genes informed it."""
     typical_df: float
     df: FloatArray
-    """d₀, which is lower for outliers under a robust estimator."""
+    """Each gene's prior df, d₀, which a robust estimator lowers for outliers."""
     variance: FloatArray
-    """s₀²."""
+    """Each gene's prior variance, s₀², which differs between genes if there is a trend."""
     posterior_variance: FloatArray
     total_df: FloatArray
     covariate: FloatArray | None
@@ -55,18 +54,16 @@ def estimate_prior(
         return None
     s2, d = variance[used], df[used]
     unequal = unequal or bool((d != d[0]).any())
-    if covariate is not None and np.ptp(covariate[used]) < 1e-12 * max(
-        abs(covariate[used]).max(), 1
-    ):
+    if covariate is not None and _is_constant(covariate[used]):
         covariate = None  # as when every gene has been centred
     if unequal or not robust:
-        typical, scale = (_by_likelihood if unequal else _by_moments)(s2, d, covariate, used)
-    prior_df = np.empty(len(df))
+        estimator = _by_likelihood if unequal else _by_moments
+        typical, scale = estimator(s2, d, covariate, used)
     if robust:
         if unequal:
             s2 = robust_prior.to_largest_df(s2, d, scale[used], typical)
         typical, scale = robust_prior.winsorized_moments(s2, float(d.max()), covariate, used)
-    prior_df[:] = typical
+    prior_df = np.full(len(df), typical)
     if robust:
         prior_df[used] = robust_prior.outlier_df(s2 / scale[used], float(d.max()), typical)
     own_share = df / (df + prior_df)
@@ -84,15 +81,21 @@ def estimate_prior(
     )
 
 
+def _is_constant(values: FloatArray) -> bool:
+    return bool(np.ptp(values) < 1e-12 * max(abs(values).max(), 1))
+
+
 def _log_bias(df: float) -> float:
-    """E log(χ²/df)."""
+    """The mean of log(χ²/df), by which the log of a variance on ``df`` is biased."""
     return 0.0 if np.isinf(df) else float(special.digamma(df / 2) - np.log(df / 2))
 
 
 def _by_moments(
     s2: FloatArray, d: FloatArray, covariate: FloatArray | None, used: BoolArray
 ) -> tuple[float, FloatArray]:
-    if s2.min() < 1e-5 * s2.mean() * 2:  # the median is at most twice the mean
+    """The prior's df and variances that match the mean and variance of log s², for equal df."""
+    # The median is slow to find, and is at most twice the mean, so the floor can often be skipped.
+    if s2.min() < 1e-5 * s2.mean() * 2:
         s2 = np.maximum(s2, 1e-5 * np.median(s2))
     e = np.log(s2) - _log_bias(d[0])
     if covariate is None:
@@ -108,7 +111,7 @@ def _by_moments(
 
 
 def _inverse_trigamma(value: float) -> float:
-    """Newton's method on 1/ψ′, which is convex and nearly linear (Smyth 2004, appendix)."""
+    """Solve ψ′(x) = value by Newton's method on 1/ψ′, which is nearly linear (Smyth 2004)."""
     x = 0.5 + 1 / value
     for _ in range(100):
         trigamma = special.zeta(2, x)
@@ -136,6 +139,7 @@ def _spline_trend(x: FloatArray, e: FloatArray, used: BoolArray) -> tuple[FloatA
 def _by_likelihood(
     s2: FloatArray, d: FloatArray, covariate: FloatArray | None, used: BoolArray
 ) -> tuple[float, FloatArray]:
+    """The prior's df and variances for unequal df: a weighted mean, then maximum likelihood."""
     s2 = np.maximum(s2, 1e-12 * np.median(s2))
     halves, index, counts = np.unique(d / 2, return_inverse=True, return_counts=True)
     bias, excess = digamma_remainders(halves)
@@ -156,5 +160,5 @@ def _by_likelihood(
         pull = ((prior_half * ratio - half) / (1 + ratio)).sum()
         return float(gammas - np.log1p(ratio).sum() + trigamma * pull)
 
-    df = float(2 * np.exp(falling_root(score, 0, np.log(5_000))))
+    df = float(2 * np.exp(robust_prior.root_or_end(score, 0, np.log(5_000))))
     return df, np.exp(centre + _log_bias(df))

@@ -1,12 +1,14 @@
 """A prior that outlying variances do not distort (Phipson et al. 2016)."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.lowess import lowess
-from tidygene.engine.search import falling_root
 from tidygene.engine.tails import f_tail
 
 _LOW, _HIGH = 0.05, 0.9
@@ -20,15 +22,28 @@ def trimmed_mean(values: FloatArray, share: float) -> float:
     return float(np.sort(values)[cut : len(values) - cut].mean())
 
 
+def root_or_end(function: Callable[[float], float], low: float, high: float) -> float:
+    """Where a decreasing function is zero, or the end of the range that is nearer to that."""
+    from scipy.optimize import brentq  # not at the top, as it would double our import time
+
+    # brentq evaluates both ends again.
+    function = cache(function)
+    if function(low) <= 0:
+        return low
+    if function(high) >= 0:
+        return high
+    return float(brentq(function, low, high, xtol=1e-11))
+
+
 def to_largest_df(s2: FloatArray, d: FloatArray, scale: FloatArray, df: float) -> FloatArray:
     """The variances that would be as extreme if every gene had the largest df."""
     fewer = np.flatnonzero(d < d.max())
     ratio, mapped = s2[fewer] / scale[fewer], s2.copy()
     # 1/F is an F too, which keeps the smaller tail on the accurate side.
     high = ratio > 1
-    own = np.where(high, df, d[fewer]), np.where(high, d[fewer], df)
+    observed = np.where(high, df, d[fewer]), np.where(high, d[fewer], df)
     largest = np.where(high, df, d.max()), np.where(high, d.max(), df)
-    tail = special.fdtr(*own, np.where(high, 1 / ratio, ratio))
+    tail = special.fdtr(*observed, np.where(high, 1 / ratio, ratio))
     quantile = special.fdtri(*largest, np.maximum(tail, 1e-100))
     mapped[fewer] = np.where(high, 1 / quantile, quantile) * scale[fewer]
     return mapped
@@ -37,7 +52,7 @@ def to_largest_df(s2: FloatArray, d: FloatArray, scale: FloatArray, df: float) -
 def winsorized_moments(
     s2: FloatArray, d: float, covariate: FloatArray | None, used: BoolArray
 ) -> tuple[float, FloatArray]:
-    """d₀, and s₀² at every gene, that match the winsorised moments of log s²."""
+    """The prior's df, and its variance at every gene, that match log s²'s winsorised moments."""
     z = np.log(np.maximum(s2, 1e-12 * np.median(s2)))
     if covariate is None:
         centre = np.full(len(used), trimmed_mean(z, 1 - _HIGH))
@@ -51,7 +66,7 @@ def winsorized_moments(
         return float(_log_f_moments(d, np.exp(log_df))[1] - spread)
 
     high = np.log(_LARGEST_DF)
-    root = falling_root(excess, np.log(0.05), high)
+    root = root_or_end(excess, np.log(0.05), high)
     df = float(np.exp(root)) if root < high else np.inf
     mean = _log_f_moments(d, min(df, _LARGEST_DF))[0]
     return df, np.exp(centre + residuals.mean() - mean)
@@ -84,7 +99,7 @@ def outlier_df(ratio: FloatArray, d: float, df: float) -> ArrayLike:
     if np.isinf(df):
         shrunk = np.where(ordinary < 1, np.maximum(ordinary * genes * d, 1e-3), np.inf)
     else:
-        root = falling_root(beyond_median, low, high)
+        root = root_or_end(beyond_median, low, high)
         shrunk = ordinary * df + (1 - ordinary) * np.exp(root)
         # Monotone in s²: the most extreme genes share the least of their running means.
         running = shrunk.cumsum() / np.arange(1, genes + 1)

@@ -25,7 +25,11 @@ _NOISE = 1e-20
 
 @dataclass(frozen=True)
 class Factorization:
-    """Each gene's X′WX, factored. Absorbed groups are eliminated first, then U′AU is diagonal."""
+    """Each gene's X′WX, factored.
+
+    The m absorbed groups are eliminated first, which leaves a matrix A for the r other columns.
+    A triangular U then makes U′AU diagonal.
+    """
 
     basis: Basis
     weights: FloatArray | None
@@ -34,30 +38,30 @@ class Factorization:
     group_means: FloatArray
     """r × m × genes: the weighted mean of each column in each group."""
     directions: FloatArray
-    """r × r × genes: U."""
+    """r × r × genes: the unit upper triangular U that makes the columns orthogonal."""
     inverse_pivots: FloatArray
-    """r × genes; 0 where a column depends on earlier ones."""
+    """r × genes: 1 over each orthogonal column's squared length, or 0 if it is dependent."""
     delicate: bool
     """Whether any gene is ill-conditioned or lacks full rank."""
 
     @property
     def rank(self) -> IntArray:
-        """Of each gene's observed design."""
+        """The rank of each gene's design, over the samples in which it is observed."""
         rank: IntArray = (self.inverse_totals > 0).sum(0) + (self.inverse_pivots > 0).sum(0)
         return rank
 
     def log_determinant(self) -> FloatArray:
-        """Of X′WX on the basis, over its independent columns."""
+        """The log determinant of each gene's X′WX on the basis, over its independent columns."""
         inverses = np.concatenate([self.inverse_totals, self.inverse_pivots])
         total: FloatArray = -np.log(np.where(inverses > 0, inverses, 1)).sum(axis=0)
         return total
 
     def weigh(self, values: FloatArray) -> FloatArray:
-        """Wv."""
+        """Multiply values (samples × genes) by the weights, if there are any."""
         return values if self.weights is None else values * self.weights
 
     def solve(self, gradient: FloatArray) -> FloatArray:
-        """(X′WX)⁻ times a vector of parameters × genes."""
+        """Solve X′WX·θ = gradient (parameters × genes). Dependent directions get zero."""
         absorbed = self.basis.absorbed
         of_groups, rest = gradient[:absorbed], gradient[absorbed:]
         if absorbed:
@@ -84,7 +88,7 @@ class Factorization:
         return parameters, residuals, dot(gradient, parameters)
 
     def variances(self, contrasts: FloatArray, drops: bool = False) -> FloatArray:
-        """c′(X′WX)⁻c for contrasts of parameters (k × parameters × genes), as k × genes.
+        """The unscaled variances c′(X′WX)⁻c of contrasts (k × parameters × genes), as k × genes.
 
         NaN where the contrast lies outside the row space of the gene's observed design,
         unless it ``drops`` dependent columns and the contrast involves none of those.
@@ -92,7 +96,7 @@ class Factorization:
         absorbed = self.basis.absorbed
         of_groups, rest = contrasts[:, :absorbed], contrasts[:, absorbed:]
         slack = ESTIMABLE**2 * np.einsum("kpg,kpg->kg", contrasts, contrasts)
-        variances, known = 0 * slack, np.True_
+        variances, known = np.where(np.isnan(slack), np.nan, 0), np.True_
         if absorbed:
             squares = of_groups**2
             variances = apply(squares, self.inverse_totals)

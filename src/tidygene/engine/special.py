@@ -27,6 +27,7 @@ def digamma_remainders(x: FloatArray) -> tuple[FloatArray, FloatArray]:
     first = -r / 2 - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
     second = s / 2 + s * r * (1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * 5 / 66))))
     if small.any():
+        # The series was taken at x + 10, so step back down by the recurrence ψ(x) = ψ(x + 1) − 1/x.
         z = x[small]
         steps = 1 / (z + np.arange(_SERIES_FROM)[:, None])
         first[small] += np.log1p(_SERIES_FROM * steps[0]) - steps.sum(axis=0)

@@ -5,6 +5,7 @@ An infinite denominator df is valid everywhere, and a statistic just below zero 
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import ceil
 
 import numpy as np
 from numpy.polynomial import Chebyshev
@@ -19,7 +20,7 @@ _WORTH_A_TABLE = 4_000
 
 
 def f_tail(statistic: FloatArray, df: ArrayLike, df_residual: ArrayLike) -> FloatArray:
-    """P(F > statistic). Values that share the usual df are read from a table of scipy's."""
+    """P(F > statistic). When many values share their df, they are interpolated from scipy's."""
     top, bottom = np.asarray(df, np.float64), np.asarray(df_residual, np.float64)
     flat = statistic.reshape(-1)
     p = np.empty(flat.shape)
@@ -70,13 +71,16 @@ def t_quantile(level: float, df: FloatArray) -> FloatArray:
 
 
 def _usual(df: FloatArray) -> float:
+    """The most common df, judged from about 64 of them."""
     values, counts = np.unique(df.reshape(-1)[:: max(df.size // 64, 1)], return_counts=True)
     return float(values[counts.argmax()])
 
 
 def _in_blocks(function: Callable[..., FloatArray], *arrays: FloatArray) -> FloatArray:
+    """Apply an elementwise function to cache-sized blocks of flat arrays, on threads."""
     out = np.empty(len(arrays[0]))
-    blocks = max(-(-len(out) // _BLOCK), min(len(out) // _WORTH_A_TABLE, thread_count()), 1)
+    threads = min(len(out) // _WORTH_A_TABLE, thread_count())
+    blocks = max(ceil(len(out) / _BLOCK), threads, 1)
 
     def fill(index: int) -> None:
         block = slice(len(out) * index // blocks, len(out) * (index + 1) // blocks)
@@ -116,6 +120,7 @@ class _Table:
         self.cubics, self.limit = _cubics(top, bottom, int(min(reach + 1, 36)), self.steps)
 
     def _deviate(self, statistic: FloatArray) -> FloatArray:
+        """The z that corresponds to an F statistic."""
         z = np.maximum(statistic, 0)
         if np.isinf(self.bottom):
             z *= self.top
@@ -147,6 +152,7 @@ def _cubics(top: float, bottom: float, reach: int, steps: int) -> tuple[FloatArr
     z = np.arange(reach * steps + 3) / steps
     statistic = (z**2 if np.isinf(bottom) else bottom * np.expm1(z**2 / bottom)) / top
     g = np.log(_exact_tail(statistic, np.full(len(z), top), np.full(len(z), bottom))) + z**2 / 2
+    # Each cubic passes through four nodes. The first needs one before zero, which is extrapolated.
     before = 5 * g[0] - 10 * g[1] + 10 * g[2] - 5 * g[3] + g[4]
     a, b, c, d = np.append(before, g[:-3]), g[:-2], g[1:-1], g[2:]
     cubics = [b, c - a / 3 - b / 2 - d / 6, (a + c) / 2 - b, (d - a) / 6 + (b - c) / 2]

@@ -1,4 +1,4 @@
-"""Two routes to one factor of a Gram matrix, each vectorised over genes.
+"""Factor a Gram matrix A for all genes at once, from A itself or from the columns behind it.
 
 Both give a unit upper triangular U and pivots d with U′AU = diag(d). A column that depends on
 earlier ones gets the pivot 0, and its column of U is then a null vector of A.
@@ -13,7 +13,7 @@ DEPENDENT = 1e-14
 
 
 def from_gram(gram: FloatArray, floor: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Cholesky's route: quick, and accurate while no pivot is small.
+    """Factor by Cholesky's method, which is quick, and accurate while no pivot is small.
 
     Reads the upper triangle of ``gram`` (r × r × genes). Pivots up to ``floor`` (r × genes) are 0.
     """
@@ -36,7 +36,7 @@ def from_gram(gram: FloatArray, floor: FloatArray) -> tuple[FloatArray, FloatArr
 def from_columns(
     columns: FloatArray, floor: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The QR route, by Gram–Schmidt done twice: accurate whatever the conditioning.
+    """Factor by Gram–Schmidt done twice, which is accurate whatever the conditioning.
 
     ``columns`` is r × samples × genes. Also returns them made orthogonal.
     """

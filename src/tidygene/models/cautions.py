@@ -23,9 +23,7 @@ def of_left_out(dataset: Dataset) -> None:
         which = f": {list_keys(pick(samples, roles.sample))}" if roles.sample else ""
         what = counted(samples.height, "sample" if roles.sample or roles.by else "row")
         parts.append(f"{what} with a null in {with_gaps(*tables)}{which}")
-    specific = [
-        name for name in roles.covariates if any(name not in s.variables for s in sheets)
-    ]
+    specific = [name for name in roles.covariates if any(name not in s.variables for s in sheets)]
     if specific and (rows := dataset.null_covariates(specific)).height:
         which = f": {list_keys(pick(rows, roles.keys))}" if roles.sample else ""
         parts.append(

@@ -7,7 +7,6 @@ import numpy as np
 
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, dot, for_each_gene, reciprocal
 from tidygene.engine.basis import Basis
-from tidygene.engine.search import minimum
 from tidygene.engine.solver import factorize
 from tidygene.engine.special import digamma_remainders
 from tidygene.models.counts.negative_binomial import log_ratio
@@ -141,4 +140,10 @@ def adjusted_likelihood(model: Regression) -> FloatArray:
 
 def common_dispersion(likelihood: Callable[[float], float]) -> float:
     """The φ at which a summed likelihood peaks."""
-    return minimum(lambda root: -likelihood(root**4), 0, 0.45, 2, 1e-4) ** 4
+    from scipy.optimize import minimize_scalar  # not at the top, as it would double our import time
+
+    # The likelihood is nearly a parabola in the fourth root of φ.
+    peak = minimize_scalar(
+        lambda root: -likelihood(root**4), bounds=(0, 2), options={"xatol": 2e-4}
+    )
+    return float(peak.x**4)
