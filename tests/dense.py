@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import polars as pl
-from agreement import KEYS
+from agreement import KEYS, assert_values
 from scipy import linalg, stats
 
 
@@ -107,17 +107,6 @@ class LeastSquares:
             ".std_resid": standardized,
             ".cooksd": standardized**2 * hat / spare / self.rank,
         }
-
-
-def assert_values(table, expected, rel=1e-7, abs_=1e-9):
-    """``expected`` is a mapping of columns, or a list of rows, with NaN for null."""
-    if isinstance(expected, list):
-        expected = {name: [row[name] for row in expected] for name in expected[0]}
-    for name, values in expected.items():
-        column = table[name].cast(pl.Float64)
-        assert not column.is_nan().any(), f"NaN in {name}"
-        slack = 0 if name == "p_value" else abs_
-        np.testing.assert_allclose(column.to_numpy(), values, rel, slack, err_msg=name)
 
 
 def assert_each_gene(fit, terms, correlation=None):

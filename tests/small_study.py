@@ -84,13 +84,6 @@ def labels(table):
     return table["term"].unique(maintain_order=True).to_list()
 
 
-def assert_same_numbers(ours, theirs, rel=1e-6):
-    """Row by row, whatever the keys and labels are."""
-    assert ours["status"].to_list() == theirs["status"].to_list()
-    for name in {"estimate", "std_error", "statistic", "p_value"} & set(theirs.columns):
-        np.testing.assert_allclose(ours[name], theirs[name], rtol=rel, atol=1e-7, err_msg=name)
-
-
 def least_squares(data, *columns):
     """numpy's coefficients, genes × columns, for expressions that are the same for every gene."""
     design = data.head(SAMPLES).with_columns(

@@ -5,8 +5,8 @@ import datetime
 import pandas as pd
 import polars as pl
 import pytest
-from agreement import assert_same
-from small_study import assert_same_numbers, every_model, fit, frame_models, small_study
+from agreement import assert_same, assert_same_numbers
+from small_study import every_model, fit, frame_models, small_study
 
 import tidygene as tg
 from tidygene import ArgumentError, DataError, TidygeneError, TidygeneWarning

@@ -3,17 +3,9 @@
 import numpy as np
 import polars as pl
 import pytest
+from agreement import assert_same_numbers
 from scipy import stats
-from small_study import (
-    SAMPLES,
-    assert_same_numbers,
-    every_model,
-    fit,
-    frame_models,
-    labels,
-    least_squares,
-    small_study,
-)
+from small_study import SAMPLES, every_model, fit, frame_models, labels, least_squares, small_study
 
 from tidygene import ArgumentError, DesignError, TidygeneError, TidygeneWarning, at
 

@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 import pytest
-from small_study import assert_same_numbers, every_model, fit, labels, least_squares, small_study
+from agreement import assert_same_numbers
+from small_study import every_model, fit, labels, least_squares, small_study
 
 from tidygene import ArgumentError, FormulaError, TidygeneError
 

@@ -3,15 +3,8 @@
 import numpy as np
 import polars as pl
 import pytest
-from small_study import (
-    assert_same_numbers,
-    every_model,
-    fit,
-    frame_models,
-    labels,
-    least_squares,
-    small_study,
-)
+from agreement import assert_same_numbers
+from small_study import every_model, fit, frame_models, labels, least_squares, small_study
 
 from tidygene import DataError, DesignError, FormulaError, TidygeneError, TidygeneWarning
 from tidygene.formula.parse import parse, term_label

@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
+from agreement import assert_same_numbers
 from hypothesis import given
 from hypothesis import strategies as st
-from small_study import MODELS, SAMPLES, assert_same_numbers, fit, labels, small_study
+from small_study import MODELS, SAMPLES, fit, labels, small_study
 
 from tidygene import TidygeneError, at
 from tidygene.formula.functions import FACTOR_FUNCTIONS, FUNCTIONS, POOLING_FUNCTIONS

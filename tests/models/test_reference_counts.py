@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from agreement import KEYS, assert_agree, assert_close, paired
+from agreement import ITERATIVE, KEYS, assert_agree, assert_close, paired
 from scipy import stats
 
 import tidygene as tg
@@ -11,7 +11,6 @@ import tidygene as tg
 GENE, TERM = ["gene"], ["gene", "term"]
 MAMMARY, BOTTOMLY = "count ~ cell_type + stage", "count ~ C(experiment) + strain"
 AS_EDGER = {"heavy_tails": False, **KEYS}
-ITERATIVE = {"rel": 1e-4, "abs_": 1e-4}
 
 
 @pytest.fixture(scope="module")

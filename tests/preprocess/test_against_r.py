@@ -2,9 +2,9 @@
 
 import polars as pl
 import pytest
-from agreement import KEYS
+from agreement import KEYS, assert_agree
 from r.inputs import arrays, counts
-from r.tables import COUNT_MODEL, assert_agree, from_r
+from r.tables import COUNT_MODEL, from_r
 
 import tidygene as tg
 

@@ -1,9 +1,9 @@
 """Count models against R's results on the shipped studies, which tests/r/generate.R wrote."""
 
 import pytest
-from agreement import KEYS
+from agreement import ITERATIVE, KEYS, assert_agree, paired
 from r.inputs import counts
-from r.tables import COUNT_MODEL, ITERATIVE, assert_agree, from_r, matched
+from r.tables import COUNT_MODEL, from_r
 
 import tidygene as tg
 
@@ -21,7 +21,7 @@ def test_known_dispersion(expressed):
     known = tg.glm_nb(expressed, COUNT_MODEL, dispersion=0.05, **KEYS)
     table = known.tidy("condition").select("gene", "log2_fold_change", "mean_expression")
     table = table.join(known.lrt(drop="condition"), on="gene")
-    assert_agree(table, from_r("known_dispersion"), relative=1e-3, absolute=1e-3)
+    assert_agree(table, from_r("known_dispersion"), rel=1e-3, abs_=1e-3)
 
 
 @few_samples
@@ -32,7 +32,7 @@ def test_glm_nb_for_each_gene(expressed):
     finite = from_r("glm_nb")["theta"] < 1e8
     assert_agree(each.tidy("condition"), expected("gene", "estimate", "std_error"), **ITERATIVE)
     assert_agree(each.glance(), expected("gene", "log_lik").filter(finite), **ITERATIVE)
-    assert_agree(each.glance(), expected("gene", "theta").filter(finite), relative=0.01)
+    assert_agree(each.glance(), expected("gene", "theta").filter(finite), rel=0.01)
     tests = expected("gene", "statistic", "p_value").filter(finite)
     assert_agree(each.lrt(drop="condition"), tests, **ITERATIVE)
-    assert matched(each.glance(), expected("gene").filter(~finite))["theta"].is_infinite().all()
+    assert paired(each.glance(), expected("gene").filter(~finite))[0]["theta"].is_infinite().all()

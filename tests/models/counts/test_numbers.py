@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from agreement import KEYS
-from dense import assert_values, long
+from agreement import KEYS, assert_values
+from dense import long
 
 import tidygene as tg
 

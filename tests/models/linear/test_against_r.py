@@ -3,17 +3,9 @@
 import numpy as np
 import polars.selectors as cs
 import pytest
-from agreement import KEYS
+from agreement import ITERATIVE, KEYS, assert_agree, assert_close
 from r.inputs import arrays, counts, repeats, two_genes
-from r.tables import (
-    ARRAY_MODEL,
-    COUNT_MODEL,
-    ITERATIVE,
-    assert_agree,
-    assert_close,
-    from_r,
-    models_of,
-)
+from r.tables import ARRAY_MODEL, COUNT_MODEL, from_r, models_of
 
 import tidygene as tg
 
@@ -107,7 +99,7 @@ def test_adjusted_p_values(fit, method):
 
 def test_array_weights():
     weighted = tg.lm(arrays(), ARRAY_MODEL, sample_weights=True, **KEYS)
-    assert_agree(weighted.samples(), from_r("sample_weights"), relative=0.02)
+    assert_agree(weighted.samples(), from_r("sample_weights"), rel=0.02)
 
 
 def test_duplicate_correlation():

@@ -4,8 +4,8 @@ import dense
 import numpy as np
 import polars as pl
 import pytest
-from agreement import KEYS, assert_same
-from dense import assert_values, each_gene, long
+from agreement import KEYS, assert_same, assert_values
+from dense import each_gene, long
 from scipy import optimize, stats
 
 import tidygene as tg

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
-from agreement import KEYS, assert_same
-from dense import assert_values, long
+from agreement import KEYS, assert_same, assert_values
+from dense import long
 from scipy import stats
 
 import tidygene as tg

@@ -5,8 +5,8 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 import pytest
-from agreement import KEYS
-from dense import assert_values, each_gene, long
+from agreement import KEYS, assert_values
+from dense import each_gene, long
 from scipy import stats
 
 import tidygene as tg
