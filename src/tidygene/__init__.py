@@ -11,12 +11,13 @@ from tidygene.errors import (
     TidygeneWarning,
 )
 from tidygene.io import from_anndata, from_wide, pseudobulk
+from tidygene.models.counts.fit import CountFit
 from tidygene.models.counts.glm_nb import glm_nb
+from tidygene.models.linear.fit import LinearFit
 from tidygene.models.linear.lm import lm
 from tidygene.models.linear.voom import voom
 from tidygene.preprocess.counts import filter_expressed, library_sizes, log_cpm
 from tidygene.preprocess.remove_effects import remove_effects
-from tidygene.results.kinds import CountFit, LinearFit
 
 __version__ = "0.1.0"
 

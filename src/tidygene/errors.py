@@ -4,8 +4,9 @@ import contextlib
 import difflib
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
+from math import isinf
 from pathlib import Path
 from types import FrameType
 
@@ -70,6 +71,23 @@ def counted(count: int, noun: str) -> str:
     """``1 gene`` or ``2,000 genes``."""
     plural = "strata" if noun == "stratum" else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def span(values: Iterable[float], form: str = ".3g") -> str:
+    """Write one number, or the range of several."""
+    ordered = sorted(values)
+    ends = ("infinite" if isinf(end) else format(end, form) for end in (ordered[0], ordered[-1]))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def how_many(counts: Sequence[int], noun: str) -> str:
+    """Write ``12 samples``, or ``8 to 12 samples`` if the counts differ."""
+    return counted(counts[0], noun) if len(set(counts)) == 1 else f"{span(counts, ',')} {noun}s"
+
+
+def among(count: int, strata: int) -> str:
+    """Write `` in 2 strata``, unless the study has only one."""
+    return f" in {counted(count, 'stratum')}" if strata > 1 else ""
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:

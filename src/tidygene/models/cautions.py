@@ -8,7 +8,7 @@ import polars as pl
 from tidygene.data.dataset import Dataset
 from tidygene.data.roles import list_keys, pick, with_gaps
 from tidygene.design.matrix import Design
-from tidygene.errors import counted, listing, warn
+from tidygene.errors import among, counted, listing, warn
 from tidygene.formula.syntax import Atom
 from tidygene.results.protocol import StratumFit, Unfitted
 
@@ -54,9 +54,6 @@ def why_unfitted(strata: Sequence[Unfitted]) -> str:
 def of_designs(designs: Sequence[Design], strata: int, needs_replicates: bool) -> None:
     """Confounding, a lack of replication, and baselines that differ between strata."""
 
-    def among(some: Sequence[Design]) -> str:
-        return f" in {counted(len(some), 'stratum')}" if strata > 1 else ""
-
     if confounded := [(design, found) for design in designs if (found := design.dependencies())]:
         design, equations = confounded[0]
         outcome = (
@@ -65,13 +62,13 @@ def of_designs(designs: Sequence[Design], strata: int, needs_replicates: bool) -
             else "What the data cannot separate is null."
         )
         warn(
-            f"Terms are confounded{among([d for d, _ in confounded])}: {'; '.join(equations[:3])}"
+            f"Terms are confounded{among(len(confounded), strata)}: {'; '.join(equations[:3])}"
             f"{f'; and {len(equations) - 3} more' if len(equations) > 3 else ''}. {outcome}"
         )
     saturated = [design for design in designs if design.shared_basis.rank >= design.samples]
     if saturated and needs_replicates:
         warn(
-            f"There is no replication{among(saturated)}: "
+            f"There is no replication{among(len(saturated), strata)}: "
             f"{counted(saturated[0].samples, 'sample')} for as many coefficients, so no "
             "variance can be estimated for tests."
         )
@@ -107,14 +104,4 @@ def of_repeats(dataset: Dataset) -> None:
 
 
 def of_shallow_samples(strata: Sequence[StratumFit], keys: Sequence[str]) -> None:
-    """Samples with next to no reads, whose noise can drown the others."""
-    shallow = []
-    for stratum in strata:
-        if stratum.libraries and stratum.libraries.method not in (None, "offset"):
-            sizes, table = stratum.libraries.sizes, pick(stratum.data.sheet.table, keys)
-            shallow.append(table.filter(1_000 * sizes < np.median(sizes)))
-    if shallow and (samples := pl.concat(shallow)).height:
-        warn(
-            f"{counted(samples.height, 'sample')} with under a thousandth of the usual library "
-            f"size may distort the fit: {list_keys(samples)}. See samples(), and consider dropping."
-        )
+    """TEMPORARY"""

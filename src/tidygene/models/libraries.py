@@ -1,7 +1,7 @@
 """Decide what stands for each sample's sequencing depth: its library size, an offset, or both."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
@@ -14,7 +14,7 @@ from tidygene.data.roles import GROUP, list_keys, pick
 from tidygene.data.summary_rows import refuse_summary_rows
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import BoolArray, FloatArray
-from tidygene.errors import ArgumentError, DataError, DesignError, counted, warn
+from tidygene.errors import ArgumentError, DataError, DesignError, among, counted, span, warn
 from tidygene.execution.batches import CountRules, GeneBatch
 from tidygene.execution.passes import Passes
 from tidygene.models import normalization as methods
@@ -22,7 +22,8 @@ from tidygene.models.analysis import Analysis
 from tidygene.models.count_checks import check_fractional, check_response_name, refuse_huge
 from tidygene.models.normalization import NORMALIZATIONS, Normalization
 from tidygene.parallel import on_threads
-from tidygene.results.protocol import Libraries, Unfitted
+from tidygene.results.protocol import Unfitted
+from tidygene.results.tables import Columns
 
 Absent = Literal["error", "zero"]
 Normalize = Normalization | Literal["auto"] | None
@@ -32,6 +33,57 @@ FEWEST_TO_POOL = 10
 _ENOUGH_GENES = 200
 """Fewer genes than this may well be a list of hits, most of which do change."""
 _FAR_APART = 1.5
+
+
+_METHOD_NAMES = {
+    "tmm": "TMM",
+    "rle": "RLE",
+    "upperquartile": "upper quartile",
+    "total": "total counts",
+    "offset": "by the formula's offset",
+    None: "none",
+}
+
+
+@dataclass(frozen=True)
+class Libraries:
+    """The samples' library sizes, and how they were normalised."""
+
+    method: str | None
+    """A ``normalize`` method, ``"offset"``, or None."""
+    sizes: FloatArray
+    factors: FloatArray
+    expressed: BoolArray
+    """The genes that have any count."""
+    normalized_on: int = 0
+    """How many genes the factors were estimated from; 0 if the sizes were not normalised."""
+    depth_left: float = 1
+    """The ratio of the deepest sample to the shallowest, after an offset that stands alone."""
+
+    def effective(self) -> FloatArray:
+        """Samples × 1: size times factor."""
+        return (self.sizes * self.factors)[:, None]
+
+    def exposure(self) -> FloatArray:
+        """Samples × 1: what multiplies a gene's rate, besides any offset."""
+        return self.effective() if self.normalized_on else np.ones((len(self.sizes), 1))
+
+    def columns(self) -> Columns:
+        """Give each sample's size and factor. Sizes are whole numbers unless the counts are not."""
+        whole = (self.sizes % 1 == 0).all() and self.sizes.max() < 2**53
+        sizes = self.sizes.astype(np.int64) if whole else self.sizes
+        return {"library_size": sizes, "norm_factor": self.factors}
+
+    @staticmethod
+    def describe(strata: Sequence["Libraries"]) -> str:
+        """Sum up the strata's normalisation for a printed fit."""
+        method = strata[0].method
+        line = _METHOD_NAMES[method]
+        if method not in (None, "offset"):
+            line += f"; libraries of {span(np.concatenate([s.sizes for s in strata]), ',.0f')}"
+        if method not in (None, "offset", "total"):
+            line += f"; factors {span(np.concatenate([s.factors for s in strata]))}"
+        return line
 
 
 class _Totals(NamedTuple):
@@ -65,14 +117,23 @@ def each_with_libraries(
     for ids in pl.concat(data.genes for data in analysis.dataset.strata):
         refuse_summary_rows(ids, "data")
     found: list[Libraries] = []
+    shallow: list[pl.DataFrame] = []
 
     def fit_stratum(passes: Passes, design: Design) -> Result:
         libraries = _find_libraries(passes, normalize if analysis.dataset.roles.by else None)
         result = fit(passes, design, libraries)
         found.append(libraries)
+        if libraries.normalized_on:
+            samples = pick(passes.data.sheet.table, passes.sample_keys)
+            shallow.append(samples.filter(1_000 * libraries.sizes < np.median(libraries.sizes)))
         return result
 
     results = analysis.each_stratum(fit_stratum, rules, warns_of_design, needs_replicates)
+    if warns_of_design and shallow and (samples := pl.concat(shallow)).height:
+        warn(
+            f"{counted(samples.height, 'sample')} with under a thousandth of the usual library "
+            f"size may distort the fit: {list_keys(samples)}. See samples(), and consider dropping."
+        )
     if normalize == "auto":
         _warn_of_defaults(found)
     return results
@@ -174,9 +235,9 @@ def _warn_of_defaults(strata: Sequence[Libraries]) -> None:
     """Warn where the default way to allow for depth may not be what the data need."""
     few = [s.normalized_on for s in strata if 0 < s.normalized_on < _ENOUGH_GENES]
     if few:
-        among = f" in {counted(len(few), 'stratum')}" if len(strata) > 1 else ""
+        where = among(len(few), len(strata))
         warn(
-            f"Library sizes were normalised on as few as {counted(min(few), 'gene')}{among}, "
+            f"Library sizes were normalised on as few as {counted(min(few), 'gene')}{where}, "
             "which assumes that most of them do not change. For chosen genes, such as a list of "
             "hits, use the sizes of all genes: see tg.library_sizes, and offset(...) in a formula. "
             'If most are unchanged, say so with normalize="tmm".'

@@ -10,8 +10,6 @@ from scipy import special
 
 from tidygene.errors import DataError
 from tidygene.execution.batches import GeneBatch
-from tidygene.models.counts.kernels import CountModel
-from tidygene.models.linear.kernels import LinearModel
 from tidygene.parallel import working
 from tidygene.plot import canvas, crowding, fit_data
 from tidygene.plot.canvas import BLUE, INK, PALETTE, Chart, alt, axis, layer
@@ -188,15 +186,15 @@ def _side_by_side(rows: pl.DataFrame, hue: ChartVariable | None) -> pl.DataFrame
 
 
 def _values(
-    model: LinearModel | CountModel,
+    display: Callable[..., Any],
     diagnose: Callable[..., Columns],
     batch: GeneBatch,
     *arrays: Any,
 ) -> Columns:
     columns = diagnose(batch, *arrays)
     return {
-        "value": fit_data.on_display_scale(model, batch),
-        "fitted": fit_data.on_display_scale(model, batch, columns[".fitted"]),
+        "value": display(batch),
+        "fitted": display(batch, columns[".fitted"]),
         **{name: columns[f".{name}"] for name in ("std_resid", "hat", "cooksd")},
     }
 
@@ -212,8 +210,8 @@ def _rows(
         if names.is_empty():
             continue
         passes, samples = stratum.passes.only(chosen), stratum.design.samples
-        diagnose, arrays = stratum.diagnostics()
-        kernel = partial(_values, stratum.model, diagnose)
+        _, diagnose, arrays = stratum.diagnostics()
+        kernel = partial(_values, stratum.display().kernel, diagnose)
         matrices = passes.map(kernel, *(array[..., chosen] for array in arrays))
         own = next(passes.specific_variables())
         place = np.arange(len(names) * samples)

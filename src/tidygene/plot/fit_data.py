@@ -10,18 +10,16 @@ import polars as pl
 from tidygene.data.convert import Table, to_polars
 from tidygene.data.roles import check_columns, pick
 from tidygene.data.variables import covariate
-from tidygene.engine.arrays import BoolArray, FloatArray
+from tidygene.engine.arrays import BoolArray
 from tidygene.errors import ArgumentError, DataError, listing, quote, suggestion
-from tidygene.execution.batches import GeneBatch
 from tidygene.formula.values import Factor, level_label
-from tidygene.models.counts.kernels import CountModel
+from tidygene.models.counts.fit import CountFit
 from tidygene.models.counts.stratum import CountStratumFit
-from tidygene.models.linear.kernels import LinearModel
+from tidygene.models.linear.fit import LinearFit
 from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.plot.canvas import inert, symbols, text, title_of
 from tidygene.plot.units import Units
 from tidygene.results.fit import Fit
-from tidygene.results.kinds import CountFit, LinearFit
 
 AnyFit: TypeAlias = LinearFit | CountFit
 AnyStratum: TypeAlias = LinearStratumFit | CountStratumFit
@@ -116,31 +114,9 @@ def chosen_in(stratum: AnyStratum, wanted: Sequence[str]) -> tuple[BoolArray, pl
     return chosen.to_numpy(), names.filter(chosen)
 
 
-def on_display_scale(
-    model: LinearModel | CountModel, batch: GeneBatch, values: FloatArray | None = None
-) -> FloatArray:
-    """The response, or else fitted values, made comparable between samples. See `scale_title`."""
-    if isinstance(model, CountModel):
-        exposure = batch.exposure(model.exposure)
-        counts = batch.y if values is None else values
-        # With the half added after scaling, equal rates stay equal whatever the library.
-        logged: FloatArray = np.log2(counts / exposure * exposure.mean(axis=0) + 0.5)
-        return logged
-    if values is None:
-        return model.observe(batch).y
-    return values if model.voom is not None or batch.offset is None else values - batch.offset
-
-
 def scale_title(stratum: AnyStratum) -> str:
-    """What `on_display_scale` gives."""
-    formula = stratum.design.formula
-    if isinstance(stratum, CountStratumFit):
-        scaled = stratum.libraries is not None and stratum.libraries.method is not None
-        return f"log2({'normalised ' if scaled or formula.offsets else ''}count + 0.5)"
-    if stratum.model.voom is not None:
-        return "log2 CPM"
-    assert formula.response is not None
-    return title_of(formula.response.label + (" less offset" if formula.offsets else ""))
+    """Name the scale on which a stratum's values are shown."""
+    return title_of(stratum.display().title)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Charts of many genes across the samples."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,6 @@ from tidygene.arguments import check_choice
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import ArgumentError, DataError, counted
 from tidygene.execution.batches import GeneBatch
-from tidygene.models.counts.kernels import CountModel
-from tidygene.models.linear.kernels import LinearModel
 from tidygene.parallel import working
 from tidygene.plot import canvas, crowding, fit_data
 from tidygene.plot.canvas import BLUE, PALETTE, Chart, alt, axis, layer
@@ -56,7 +55,7 @@ def samples(fit: AnyFit, *, color: str | None = None, top: int = 500) -> Chart:
         if hue is not None:
             columns["color"] = hue.values(fit, stratum)
             columns["color_label"] = hue.labels(columns["color"])
-        if (weights := stratum.sample_weights()) is not None:
+        if (weights := stratum.sample_columns().get("weight")) is not None:
             columns["weight"] = weights
         frames.append(pl.DataFrame(columns))
     if not frames:
@@ -235,7 +234,7 @@ def _ordered_samples(fit: AnyFit, stratum: AnyStratum, hue: ChartVariable | None
 
 
 def _displayed(stratum: AnyStratum, chosen: np.ndarray) -> FloatArray:
-    return stratum.passes.only(chosen).map(partial(fit_data.on_display_scale, stratum.model))
+    return stratum.passes.only(chosen).map(stratum.display().kernel)
 
 
 def _centered(values: FloatArray) -> FloatArray:
@@ -248,9 +247,9 @@ def _variances(centered: FloatArray) -> FloatArray:
     return spread
 
 
-def _variability(model: LinearModel | CountModel, batch: GeneBatch) -> FloatArray:
+def _variability(display: Callable[..., FloatArray], batch: GeneBatch) -> FloatArray:
     """Each gene's variance; 0 if it is constant as measured, or is missing in most samples."""
-    values = fit_data.on_display_scale(model, batch)
+    values = display(batch)
     varies = np.fmax.reduce(batch.y, axis=0) > np.fmin.reduce(batch.y, axis=0)
     usable = varies & (2 * np.isfinite(values).sum(axis=0) >= len(values))
     return np.where(usable, _variances(_centered(values)), 0)
@@ -258,7 +257,7 @@ def _variability(model: LinearModel | CountModel, batch: GeneBatch) -> FloatArra
 
 def _most_variable(stratum: AnyStratum, top: int) -> FloatArray:
     """Samples × genes."""
-    variances = stratum.passes.map(partial(_variability, stratum.model))
+    variances = stratum.passes.map(partial(_variability, stratum.display().kernel))
     chosen = variances > 0
     chosen[np.argsort(-variances, kind="stable")[top:]] = False
     return _displayed(stratum, chosen) if chosen.any() else np.empty((0, 0))

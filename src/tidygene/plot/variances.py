@@ -15,7 +15,7 @@ from tidygene.errors import ArgumentError, DataError
 from tidygene.execution.batches import GeneBatch
 from tidygene.models.counts.kernels import CountModel
 from tidygene.models.counts.stratum import CountStratumFit
-from tidygene.models.linear.stratum import LinearStratumFit
+from tidygene.models.linear.response import LogCpm
 from tidygene.parallel import working
 from tidygene.plot import canvas, crowding, fit_data
 from tidygene.plot.canvas import BLUE, INK, RED, Chart, axis, layer
@@ -55,13 +55,13 @@ def mean_variance(fit: AnyFit, *, weighted: bool = False) -> Chart:
     def cloud(stratum: AnyStratum) -> _Cloud:
         if isinstance(stratum, CountStratumFit):
             return _count_variances(stratum)
-        voom, root = stratum.model.voom, "√(residual standard deviation)"
-        if voom is not None and voom.pilot is not None and voom.trend is not None and not weighted:
-            log_count, sigma = stratum.passes.map(voom.pilot.mean_and_sigma)
+        voom, root = stratum.model.response, "√(residual standard deviation)"
+        if isinstance(voom, LogCpm) and voom.trend_points and voom.trend and not weighted:
+            log_count, sigma = stratum.passes.map(voom.trend_points)
             trend = {"voom trend": _line(voom.trend.x, voom.trend.y)}
             return _Cloud("Mean log2 count", root, log_count, np.sqrt(sigma), trend)
-        x, prior = stratum.summary.mean, stratum.prior
-        title = "Mean expression" if voom is None else "Mean log2 CPM"
+        x, prior = stratum.summary.mean, _prior(stratum)
+        title = "Mean log2 CPM" if voom.is_log_cpm else "Mean expression"
         covariate = None if prior is None else prior.covariate
         if covariate is not None and not np.array_equal(covariate, x, equal_nan=True):
             x, title = covariate, "The trend's covariate"
@@ -86,7 +86,7 @@ def shrinkage(fit: AnyFit) -> Chart:
 
     def cloud(stratum: AnyStratum) -> _Cloud:
         own, prior = np.sqrt(_own_variances(stratum)), _prior(stratum)
-        moderated, lines = np.sqrt(stratum.scale().variance), {}
+        moderated, lines = np.sqrt(stratum.gene_variances().scale().variance), {}
         if prior is not None:
             typical = np.full(len(own), np.sqrt(np.nanmedian(prior.variance)))
             name = "prior" if prior.covariate is None else "median prior"
@@ -132,17 +132,11 @@ def dispersion(fit: AnyFit) -> Chart:
 
 
 def _prior(stratum: AnyStratum) -> Prior | None:
-    if isinstance(stratum, LinearStratumFit):
-        return stratum.prior
-    return None if stratum.shared is None else stratum.shared.prior
+    return stratum.gene_variances().prior
 
 
 def _own_variances(stratum: AnyStratum) -> FloatArray:
-    if isinstance(stratum, LinearStratumFit):
-        variances = stratum.variances()
-    else:
-        assert stratum.shared is not None
-        variances = stratum.shared.variances.variance
+    variances = stratum.gene_variances().estimate
     return np.where(stratum.summary.status == Status.ALL_ZERO, np.nan, variances)
 
 

@@ -17,11 +17,11 @@ from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Functions, parse, response_only
 from tidygene.models.analysis import Analysis
 from tidygene.models.counts.newton import Counts
-from tidygene.models.libraries import Absent, Normalize, each_with_libraries
+from tidygene.models.libraries import Absent, Libraries, Normalize, each_with_libraries
 from tidygene.parallel import working
 from tidygene.preprocess import expressed
-from tidygene.results import overview, tables
-from tidygene.results.protocol import Libraries, Unfitted
+from tidygene.results import tables
+from tidygene.results.protocol import Unfitted
 
 
 @working("filter_expressed")
@@ -102,8 +102,8 @@ def library_sizes(
             *tables.stratum_keys(stratum_data, stratum_data.sheet.table.height),
             *stratum_data.sheet.table,
         ]
-        columns = [] if isinstance(libraries, Unfitted) else overview.library_columns(libraries)
-        parts.append(tables.keyed(keys, columns))
+        columns = {} if isinstance(libraries, Unfitted) else libraries.columns()
+        parts.append(tables.keyed(keys, [tables.series(*item) for item in columns.items()]))
     return tables.stack(parts)
 
 

@@ -19,7 +19,7 @@ from tidygene.execution import rows
 from tidygene.parallel import working
 from tidygene.results import overview, questions, summary, tables
 from tidygene.results.inference import Options, Test
-from tidygene.results.protocol import StratumFit, Unfitted
+from tidygene.results.protocol import Description, StratumFit, Unfitted
 from tidygene.results.tables import Columns
 
 S = TypeVar("S", bound=StratumFit)
@@ -35,10 +35,13 @@ class Fit(Generic[S]):
     _strata: Sequence[S | Unfitted]
 
     def __repr__(self) -> str:
-        return summary.as_text(self)
+        return summary.as_text(self._summary())
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self)
+        return summary.as_html(self._summary())
+
+    def _summary(self) -> Description:
+        return summary.summarize(type(self).__name__, self._strata, self._dataset.roles)
 
     @property
     def _fitted(self) -> list[S]:
@@ -150,12 +153,9 @@ class Fit(Generic[S]):
                 that it can be filtered or sunk to a file, and its rows come part by part.
         """
         check_choice("lazy", lazy, (False, True))
-        names = [".fitted", ".resid", ".hat", ".std_resid", ".cooksd"]
-        names += [".weight"] * self._fitted[0].has_weights()
+        names = self._fitted[0].diagnostics().names
         self._dataset.check_unused(names)
-        jobs = [
-            s if isinstance(s, Unfitted) else (s.passes, *s.diagnostics()) for s in self._strata
-        ]
+        jobs = [s if isinstance(s, Unfitted) else _row_job(s) for s in self._strata]
         with working("augment"):
             if lazy:
                 return rows.beside_input_lazily(self._dataset, jobs, names)
@@ -193,10 +193,6 @@ class Fit(Generic[S]):
         self, test: Test, reduced: str | None, drop: Names, adjust: Adjustment | None
     ) -> pl.DataFrame:
         check_choice("adjust", adjust, ADJUSTMENTS)
-        jobs = self._test_jobs(test, reduced, drop)
-        return self._gene_table(jobs, adjust)
-
-    def _test_jobs(self, test: Test, reduced: str | None, drop: Names) -> list[TableJob | None]:
         strata = self._fitted
         asked = questions.in_each(
             strata, partial(questions.hypotheses, self._dataset, reduced, drop)
@@ -206,10 +202,11 @@ class Fit(Generic[S]):
                 f"With under 10 residual df, the chi-square reference of {test}() is liberal: it "
                 "gives too many small p-values. anova() corrects for that."
             )
-        return [
+        jobs = [
             ([h.label for h in found], partial(stratum.tests, found, test)) if found else None
             for stratum, found in zip(strata, asked, strict=True)
         ]
+        return self._gene_table(jobs, adjust)
 
     def _gene_table(
         self, jobs: Sequence[TableJob | None], adjust: Adjustment | Literal[False] | None = False
@@ -225,6 +222,11 @@ class Fit(Generic[S]):
             return tables.gene_table(stratum.data, labels or None, columns, adjust)
 
         return tables.stack(self._dataset.each(table, tasks))
+
+
+def _row_job(stratum: StratumFit) -> rows.RowJob:
+    diagnostics = stratum.diagnostics()
+    return stratum.passes, diagnostics.kernel, diagnostics.arrays
 
 
 def _effect_columns(

@@ -42,21 +42,11 @@ class Scale(NamedTuple):
     status: IntArray
 
     @classmethod
-    def of(cls, variance: FloatArray, df: FloatArray, status: IntArray) -> "Scale":
-        """With NaN for the genes that their status rules out."""
-        if not status.any():
-            return cls(variance, df, status)
-        testable = (status == Status.OK) | (status == Status.SEPARATED)
-        return cls(np.where(testable, variance, np.nan), np.where(testable, df, np.nan), status)
+    def moderated(cls, prior: Prior | None, status: IntArray) -> "Scale":  # TEMPORARY
+        from tidygene.results.moderation import Variances
 
-    @classmethod
-    def moderated(cls, prior: Prior | None, status: IntArray) -> "Scale":
-        """A prior lends a variance to genes that have none of their own."""
-        lent = (status == Status.NO_RESIDUAL_DF) | (status == Status.PERFECT_FIT)
-        if prior is None:
-            status = np.where(lent | (status == Status.OK), int(Status.TOO_FEW_GENES), status)
-            return cls(np.full(len(status), np.nan), np.full(len(status), np.nan), status)
-        return cls.of(prior.posterior_variance, prior.total_df, status * ~lent)
+        blank = np.full(len(status), np.nan)
+        return Variances(blank, blank, status, True, prior).scale()
 
 
 def unless_estimable(status: IntArray, inestimable: np.ndarray) -> IntArray:
@@ -125,25 +115,4 @@ def criteria(log_likelihood: FloatArray, parameters: IntArray, nobs: IntArray) -
         "log_lik": log_likelihood,
         "aic": 2 * parameters - 2 * log_likelihood,
         "bic": np.log(nobs) * parameters - 2 * log_likelihood,
-    }
-
-
-def prior_columns(prior: Prior | None, scale: Scale) -> Columns:
-    """What ``glance`` shows of moderation."""
-    return {
-        "sigma_moderated": np.sqrt(scale.variance),
-        "sigma_prior": scale.variance if prior is None else np.sqrt(prior.variance),
-        "df_prior": scale.df if prior is None else prior.df,
-    }
-
-
-def prior_row(prior: Prior | None) -> dict[str, str | float | None]:
-    """What ``prior`` shows of moderation."""
-    if prior is None:
-        return {"estimator": None, "df_prior": np.nan, "sigma_prior": np.nan, "genes": 0}
-    return {
-        "estimator": prior.estimator,
-        "df_prior": prior.typical_df,
-        "sigma_prior": float(np.sqrt(np.nanmedian(prior.variance))),
-        "genes": prior.genes,
     }

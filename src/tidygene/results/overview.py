@@ -8,7 +8,7 @@ import polars as pl
 from tidygene.engine.status import Status
 from tidygene.results import tables
 from tidygene.results.glossary import REASONS
-from tidygene.results.protocol import Libraries, StratumFit, Unfitted
+from tidygene.results.protocol import StratumFit, Unfitted
 
 
 def priors(strata: Sequence[StratumFit | Unfitted]) -> pl.DataFrame:
@@ -19,18 +19,11 @@ def priors(strata: Sequence[StratumFit | Unfitted]) -> pl.DataFrame:
     )
 
 
-def library_columns(libraries: Libraries) -> list[pl.Series]:
-    """Sizes are whole numbers unless the counts are not."""
-    whole = bool((libraries.sizes % 1 == 0).all() and libraries.sizes.max() < 2**53)
-    sizes = libraries.sizes.astype(np.int64) if whole else libraries.sizes
-    return [tables.series("library_size", sizes), tables.series("norm_factor", libraries.factors)]
-
-
 def samples(strata: Sequence[StratumFit]) -> pl.DataFrame:
     """A row for each sample of each stratum."""
     parts = []
     for stratum in strata:
-        table, design, weights = stratum.data.sheet.table, stratum.design, stratum.sample_weights()
+        table, design = stratum.data.sheet.table, stratum.design
         keys = tables.stratum_keys(stratum.data, table.height)
         keys += [column for column in table if column.name not in stratum.data.key.columns]
         taken = {column.name for column in keys}
@@ -40,13 +33,11 @@ def samples(strata: Sequence[StratumFit]) -> pl.DataFrame:
             for label, row, gene_specific in rows
             if not gene_specific and label not in taken
         ]
-        columns = library_columns(stratum.libraries) if stratum.libraries else []
+        columns = stratum.sample_columns()
         # A covariate may be called weight, so long as there are no weights to report.
-        if weights is not None or "weight" not in taken:
-            columns.append(
-                tables.series("weight", np.ones(table.height) if weights is None else weights)
-            )
-        parts.append(tables.keyed(keys, columns))
+        if "weight" not in taken:
+            columns = columns | {"weight": columns.get("weight", np.ones(table.height))}
+        parts.append(tables.keyed(keys, [tables.series(*item) for item in columns.items()]))
     return tables.stack(parts)
 
 

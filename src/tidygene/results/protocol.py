@@ -1,46 +1,77 @@
-"""What the verbs need from one fitted stratum, whatever its model."""
+"""What a model family gives the shared code: the one protocol behind every verb and chart."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tidygene.data.roles import Roles
 from tidygene.data.stratum import StratumData
 from tidygene.design.contrasts import Contrast
 from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
-from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
+from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.engine.status import Status
 from tidygene.execution.passes import Passes
 from tidygene.results.inference import Options, Test
+from tidygene.results.moderation import Variances
 from tidygene.results.tables import Columns
 
 
-@dataclass(frozen=True)
-class Libraries:
-    """The samples' library sizes, and how they were normalised."""
+class GeneSummary(Protocol):
+    """What every family keeps of each gene, beside whatever else it needs."""
 
-    method: str | None
-    """A ``normalize`` method, ``"offset"``, or None."""
-    sizes: FloatArray
-    factors: FloatArray
-    expressed: BoolArray
-    """The genes that have any count."""
-    normalized_on: int = 0
-    """How many genes the factors were estimated from; 0 if the sizes were not normalised."""
-    depth_left: float = 1
-    """The ratio of the deepest sample to the shallowest, after an offset that stands alone."""
+    @property
+    def nobs(self) -> IntArray:
+        """How many samples each gene was observed in."""
 
-    def effective(self) -> FloatArray:
-        """Samples × 1: size times factor."""
-        return (self.sizes * self.factors)[:, None]
+    @property
+    def rank(self) -> IntArray:
+        """How many coefficients those samples can estimate."""
 
-    def exposure(self) -> FloatArray:
-        """Samples × 1: what multiplies a gene's rate, besides any offset."""
-        return self.effective() if self.normalized_on else np.ones((len(self.sizes), 1))
+
+class ResultSchema(NamedTuple):
+    """The columns that a family adds to the common ones. Expressions must know them beforehand."""
+
+    effects: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
+    glance: tuple[str, ...] = ()
+    carried_by_effects: tuple[str, ...] = ()
+    """Further columns that estimates hold until they are moderated. Empty if they cannot be."""
+    carried_by_anova: tuple[str, ...] = ()
+    """The same for F-tests."""
+
+
+class Description(NamedTuple):
+    """How a fit prints, apart from what all fits have in common."""
+
+    title: str
+    facts: Mapping[str, Iterable[str]]
+    """The lines under each heading. A heading with none is not shown."""
+
+
+class Display(NamedTuple):
+    """How charts show a gene's values, on a scale where samples are comparable."""
+
+    title: str
+    kernel: Callable[..., FloatArray]
+    """``kernel(batch)`` gives the response there, and ``kernel(batch, fitted)`` fitted values."""
+
+
+class Diagnostics(NamedTuple):
+    """How ``augment`` gets its columns."""
+
+    names: Sequence[str]
+    kernel: Callable[..., Columns]
+    """``kernel(batch, *arrays)`` gives each column as samples × genes."""
+    arrays: Sequence[NDArray[Any]] = ()
+    """Each has a last axis of genes."""
+
+
+BROOM_DIAGNOSTICS = (".fitted", ".resid", ".hat", ".std_resid", ".cooksd")
 
 
 @dataclass(frozen=True)
@@ -53,54 +84,71 @@ class Unfitted:
 
 @dataclass(frozen=True)
 class StratumFit(ABC):
-    """A fitted stratum. Its methods give columns of terms × genes."""
+    """One family's model, fitted to the genes of one stratum.
+
+    A method computes by mapping a kernel with ``passes``, and so works alike on frames, files and
+    executors. It gives columns of labels × genes, or of one value for each gene; any of them, the
+    degrees of freedom included, may differ by label.
+    """
+
+    schema: ClassVar[ResultSchema] = ResultSchema()
 
     passes: Passes
     design: Design
-    libraries: Libraries | None
+    summary: GeneSummary
 
     @property
     def data(self) -> StratumData:
-        """Its genes and samples."""
+        """The stratum's genes and samples."""
         return self.passes.data
 
-    def gene_status(self, status: IntArray, rank: IntArray) -> IntArray:
-        """A gene's status, counting a coefficient that it cannot estimate."""
-        partial = (status == Status.OK) & (rank < len(self.design.labels))
-        return np.where(partial, int(Status.NOT_ESTIMABLE), status)
-
     @abstractmethod
-    def status(self) -> IntArray:
-        """Of each gene."""
+    def gene_variances(self) -> Variances:
+        """Give the variance that each gene is tested against, with its df and any prior."""
 
     @abstractmethod
     def effects(self, contrasts: list[Contrast], options: Options) -> Columns:
-        """For ``tidy`` and ``contrast``."""
+        """Estimate and test each contrast, for ``tidy`` and the verbs like it."""
 
     @abstractmethod
     def tests(self, hypotheses: list[Hypothesis], test: Test) -> Columns:
-        """For the comparisons of nested models."""
+        """Compare each pair of nested models, for ``anova`` and the verbs like it."""
 
     @abstractmethod
     def glance(self) -> Columns:
-        """For ``glance``."""
+        """Give each gene's measures of fit."""
 
     @abstractmethod
-    def diagnostics(self) -> tuple[Callable[..., Columns], list[NDArray[Any]]]:
-        """For ``augment``: a kernel that gives samples × genes, and its arrays for each gene."""
+    def diagnostics(self) -> Diagnostics:
+        """Say how to compute fitted values and residuals, for ``augment`` and charts."""
 
     @abstractmethod
+    def display(self) -> Display:
+        """Say how charts show the response."""
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, strata: Sequence[Self], roles: Roles) -> Description:
+        """Sum up what was done, over all the fitted strata."""
+
+    def status(self) -> IntArray:
+        """Give each gene's status, which counts a coefficient that it cannot estimate."""
+        status = self.gene_variances().scale().status
+        lacks_rank = (status == Status.OK) & (self.summary.rank < len(self.design.labels))
+        return np.where(lacks_rank, int(Status.NOT_ESTIMABLE), status)
+
     def prior_row(self) -> dict[str, Any]:
-        """For ``prior``."""
+        """Give what the genes share, as a row of ``prior``."""
+        return self.gene_variances().prior_row()
 
-    def sample_weights(self) -> FloatArray | None:
-        """The samples' quality weights, if they were estimated."""
-        return None
+    def sample_columns(self) -> Columns:
+        """Give what was estimated for each sample, such as its ``weight``, for ``samples``."""
+        return {}
 
-    def has_weights(self) -> bool:
-        """Whether its observations differ in precision."""
-        return False
+    def carried(self) -> Columns:
+        """Give the schema's carried columns, apart from those that `effects` gives."""
+        return {}
 
     def is_small_for_chi_square(self) -> bool:
-        """Whether its chi-square tests deserve a warning."""
+        """Say whether there are so few residual df that chi-square tests deserve a warning."""
         return False

@@ -23,12 +23,17 @@ from tidygene.models import cautions
 from tidygene.models.analysis import Aliased, Analysis
 from tidygene.models.counts import quasi
 from tidygene.models.counts.dispersion import common_dispersion
+from tidygene.models.counts.fit import CountFit
 from tidygene.models.counts.kernels import CountModel, CountSummary, Mode
 from tidygene.models.counts.stratum import CountStratumFit, Shared
-from tidygene.models.libraries import FEWEST_TO_POOL, Absent, Normalize, each_with_libraries
+from tidygene.models.libraries import (
+    FEWEST_TO_POOL,
+    Absent,
+    Libraries,
+    Normalize,
+    each_with_libraries,
+)
 from tidygene.parallel import working
-from tidygene.results.kinds import CountFit
-from tidygene.results.protocol import Libraries
 
 Dispersion = Literal["shared", "per_gene"] | float | pl.Expr
 
@@ -111,10 +116,10 @@ def fit_negative_binomial(
             summary, shared = _share(
                 passes, model, abundance, libraries.expressed, robust, heavy_tails
             )
-            return CountStratumFit(passes, design, libraries, model, summary, abundance, shared)
+            return CountStratumFit(passes, design, summary, model, libraries, abundance, shared)
         known = _known(analysis, passes, 0 if isinstance(dispersion, str) else dispersion)
         return CountStratumFit(
-            passes, design, libraries, model, passes.map(model.summarize, known), abundance
+            passes, design, passes.map(model.summarize, known), model, libraries, abundance
         )
 
     strata = each_with_libraries(analysis, fit, normalize, absent, needs_replicates=mode != "known")

@@ -1,13 +1,13 @@
 """One stratum of a negative binomial fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tidygene.data.roles import Roles
 from tidygene.design import nesting
 from tidygene.design.contrasts import Contrast
 from tidygene.design.nesting import Hypothesis
@@ -15,13 +15,23 @@ from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.engine.prior import Prior
 from tidygene.engine.status import Status
 from tidygene.engine.tails import t_quantile
-from tidygene.errors import ArgumentError
+from tidygene.errors import ArgumentError, span
+from tidygene.execution.batches import GeneBatch
 from tidygene.models.counts import statistics
 from tidygene.models.counts.kernels import CountModel, CountSummary
 from tidygene.models.counts.quasi import QuasiVariances
+from tidygene.models.libraries import Libraries
 from tidygene.results import inference
 from tidygene.results.inference import Options, Scale, Test
-from tidygene.results.protocol import StratumFit
+from tidygene.results.moderation import Variances, describe_priors
+from tidygene.results.protocol import (
+    BROOM_DIAGNOSTICS,
+    Description,
+    Diagnostics,
+    Display,
+    ResultSchema,
+    StratumFit,
+)
 from tidygene.results.tables import Columns
 
 Result = TypeVar("Result")
@@ -47,8 +57,13 @@ class Shared:
 class CountStratumFit(StratumFit):
     """A negative binomial regression for each gene."""
 
-    model: CountModel
+    schema = ResultSchema(
+        effects=("log2_fold_change",), tests=("log2_fold_change",), glance=("dispersion", "theta")
+    )
+
     summary: CountSummary
+    model: CountModel
+    libraries: Libraries
     abundance: FloatArray
     shared: Shared | None = None
 
@@ -57,23 +72,27 @@ class CountStratumFit(StratumFit):
         settled = summary.status == Status.OK
         return self.passes.map(kernel, summary.dispersion, summary.parameters, settled)
 
-    def scale(self) -> Scale:
-        """What each gene is tested against: 1, unless the dispersion is shared."""
+    def gene_variances(self) -> Variances:
+        """Give the quasi-likelihood variances or, without a shared dispersion, ones."""
         status = self.summary.status
         if self.shared is not None:
-            scale = Scale.moderated(self.shared.prior, status)
-            return scale._replace(variance=scale.variance * self.shared.tail_factor)
+            own = self.shared.variances
+            return Variances(own.variance, own.df, status, moderated=True, prior=self.shared.prior)
         df = np.full(len(status), np.inf)
         if self.model.mode == "per_gene":
             df[:] = self.summary.nobs - self.summary.rank
-        return Scale.of(np.ones(len(status)), df, status)
+        return Variances(np.ones(len(status)), df, status)
+
+    def scale(self) -> Scale:
+        """Give what each gene is tested against, after the guard against heavy tails."""
+        scale = self.gene_variances().scale()
+        if self.shared is None:
+            return scale
+        return scale._replace(variance=scale.variance * self.shared.tail_factor)
 
     def _if_fitted(self, values: FloatArray) -> FloatArray:
         empty = [Status.ALL_ZERO, Status.NO_DATA, Status.NOT_CONVERGED]
         return np.where(np.isin(self.summary.status, empty), np.nan, values)
-
-    def status(self) -> IntArray:
-        return self.gene_status(self.scale().status, self.summary.rank)
 
     def effects(self, contrasts: list[Contrast], options: Options) -> Columns:
         if options.log_odds:
@@ -157,12 +176,11 @@ class CountStratumFit(StratumFit):
         }
         if shared is not None:
             columns["sigma_quasi"] = self._if_fitted(np.sqrt(shared.variances.variance))
-            moderated = Scale.moderated(shared.prior, summary.status)
-            columns |= inference.prior_columns(shared.prior, moderated)
+            columns |= self.gene_variances().glance_columns()
             columns["tail_factor"] = self._if_fitted(shared.tail_factor)
         return columns
 
-    def diagnostics(self) -> tuple[Callable[..., Columns], list[NDArray[Any]]]:
+    def diagnostics(self) -> Diagnostics:
         variance = prior_variance = self.scale().variance
         if self.shared is not None:
             variance = variance / self.shared.tail_factor
@@ -170,14 +188,49 @@ class CountStratumFit(StratumFit):
             typical = np.nanmedian(self.shared.prior.variance)
             prior_variance = np.where(np.isnan(variance), np.nan, typical)
         arrays = [self.summary.dispersion, self.summary.parameters, variance, prior_variance]
-        return self.model.diagnostics, arrays
+        return Diagnostics(BROOM_DIAGNOSTICS, self.model.diagnostics, arrays)
+
+    def display(self) -> Display:
+        scaled = "normalised " if self.libraries.method is not None else ""
+        return Display(f"log2({scaled}count + 0.5)", partial(_log_counts, self.model.exposure))
+
+    def sample_columns(self) -> Columns:
+        return self.libraries.columns()
+
+    @classmethod
+    def describe(cls, strata: Sequence[Self], roles: Roles) -> Description:
+        facts = {
+            "Normalisation": [Libraries.describe([stratum.libraries for stratum in strata])],
+            "Dispersion": [_describe_dispersion(strata)],
+            "Prior": describe_priors([stratum.gene_variances() for stratum in strata]),
+        }
+        return Description("negative binomial regression", facts)
 
     def prior_row(self) -> dict[str, Any]:
         if self.shared is None:
-            return inference.prior_row(None)
+            return super().prior_row()
         shared = {"dispersion": self.shared.dispersion, "quasi_scale": float(self.shared.scale)}
-        return inference.prior_row(self.shared.prior) | shared
+        return super().prior_row() | shared
 
     def is_small_for_chi_square(self) -> bool:
         df = (self.summary.nobs - self.summary.rank)[self.summary.nobs > self.summary.rank]
         return self.model.mode == "per_gene" and len(df) > 0 and bool(np.median(df) < 10)
+
+
+def _log_counts(
+    library: FloatArray, batch: GeneBatch, fitted: FloatArray | None = None
+) -> FloatArray:
+    exposure, counts = batch.exposure(library), batch.y if fitted is None else fitted
+    # With the half added after scaling, equal rates stay equal whatever the library.
+    logged: FloatArray = np.log2(counts / exposure * exposure.mean(axis=0) + 0.5)
+    return logged
+
+
+def _describe_dispersion(strata: Sequence[CountStratumFit]) -> str:
+    if shared := [s.shared.dispersion for s in strata if s.shared is not None]:
+        return f"{span(shared)}, shared, with a quasi-likelihood variance for each gene"
+    if strata[0].model.mode == "known":
+        return f"known: {span(np.concatenate([s.summary.dispersion for s in strata]))}"
+    values = np.concatenate([s.summary.dispersion[s.summary.status == Status.OK] for s in strata])
+    typical = f"; median {np.median(values):.3g}" if len(values) else ""
+    return f"by maximum likelihood for each gene{typical}"

@@ -1,6 +1,6 @@
-"""A linear model's kernels: what it computes from one chunk of genes."""
+"""A linear model's kernels: what it computes from one batch of genes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -10,34 +10,24 @@ from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import FloatArray, for_each_gene
 from tidygene.engine.groups import Groups
-from tidygene.engine.lowess import Curve
 from tidygene.engine.status import Status
 from tidygene.execution.batches import GeneBatch
-from tidygene.models.linear import correlation, least_squares, sample_weights
-from tidygene.models.linear import voom_weights as voom
+from tidygene.models.linear import correlation, sample_weights
 from tidygene.models.linear.least_squares import (
     Correlation,
     Estimates,
+    LeastSquares,
     LinearComparison,
     LinearSummary,
     Observations,
+    compare,
+    fitted_values,
+    least_squares,
+    log_precision,
+    summarize,
 )
+from tidygene.models.linear.response import LogCpm, Response
 from tidygene.results.tables import Columns
-
-
-@dataclass(frozen=True)
-class Voom:
-    """How counts become log CPM with weights."""
-
-    library: FloatArray
-    """Samples × 1: the library sizes with one read added. Any offset multiplies them."""
-    trend: Curve | None = None
-    pilot: "LinearModel | None" = None
-    """The model whose fitted values the trend is read at."""
-
-    def padded(self, batch: GeneBatch) -> FloatArray:
-        """The library size that each count is divided by."""
-        return batch.exposure(self.library)
 
 
 @dataclass(frozen=True)
@@ -45,103 +35,83 @@ class LinearModel:
     """A design, and all that has been learnt from the genes together."""
 
     design: Design
-    voom: Voom | None = None
+    response: Response = field(default_factory=Response)
     sample_weights: FloatArray | None = None
     correlation: Correlation | None = None
 
     def observe(self, batch: GeneBatch) -> Observations:
-        """The response and weights that least squares sees."""
-        weights = batch.weights
-        if weights is None and batch.observed is not None:
-            weights = batch.observed.astype(np.float64)
-        if self.voom is None:
-            y = batch.y if batch.offset is None else batch.y - batch.offset
-            return self._with_noise(Observations(y, weights, batch.offset, sums=batch.sums))
-        library = self.voom.padded(batch)
-        data = Observations(voom.voom_log_cpm(batch.y, library), weights)
-        if self.voom.trend is not None and self.voom.pilot is not None:
-            basis = self.design.basis(batch.gene_specific)
-            pilot = least_squares.least_squares(basis, self.voom.pilot._with_noise(data))
-            log_count = least_squares.fitted_values(basis, pilot) + voom.log_millions(library)
-            data = replace(
-                data, weights=data.filled(voom.precision_weights(self.voom.trend, log_count))
-            )
-        return self._with_noise(data)
+        """Give the response, weights and correlation that least squares sees."""
+        return self._with_noise(self.response.observe(batch))
 
     def _with_noise(self, data: Observations) -> Observations:
         if self.sample_weights is not None:
-            data = sample_weights.weighted(data, self.sample_weights)
+            data = replace(data, weights=data.precision() * self.sample_weights[:, None])
         return replace(data, correlation=self.correlation) if self.correlation else data
+
+    def _fit(self, batch: GeneBatch, data: Observations) -> LeastSquares:
+        return least_squares(self.design.basis(batch.gene_specific), data)
+
+    def pilot_values(self, batch: GeneBatch, data: Observations) -> FloatArray:
+        """Give the fitted values of log CPM that have no voom weights yet."""
+        basis = self.design.basis(batch.gene_specific)
+        return fitted_values(basis, least_squares(basis, self._with_noise(data)))
 
     def summarize(self, batch: GeneBatch) -> LinearSummary:
         """Fit each gene."""
         data = self.observe(batch)
-        summary = least_squares.summarize(
-            least_squares.least_squares(self.design.basis(batch.gene_specific), data), data
-        )
-        if self.voom is not None:
-            # The log CPM of zeros varies with library size alone, which is no evidence.
-            empty = np.fmax.reduce(batch.y, axis=0) == 0
-            summary.status[empty], summary.rss[empty] = Status.ALL_ZERO, 0
-            summary.estimate[:, empty] = np.nan
+        summary = summarize(self._fit(batch, data), data)
+        # The log CPM of zeros varies with library size alone, which is no evidence.
+        empty = np.flatnonzero(self.response.all_zero(batch))
+        summary.status[empty], summary.rss[empty] = Status.ALL_ZERO, 0
+        summary.estimate[:, empty] = np.nan
         return summary
 
-    def mean_and_sigma(self, batch: GeneBatch) -> tuple[FloatArray, FloatArray]:
-        """For voom's trend: each gene's mean log₂ count, and its σ or NaN."""
-        assert self.voom is not None
-        summary = self.summarize(batch)
-        shift = voom.log_millions(self.voom.padded(batch))
-        mean_shift = shift.mean(
-            axis=0, where=True if batch.observed is None or shift.shape[1] == 1 else batch.observed
-        )
+    def mean_and_sigma(self, response: LogCpm, batch: GeneBatch) -> tuple[FloatArray, FloatArray]:
+        """Give the points of voom's trend: each gene's mean log₂ count, and its σ or NaN."""
+        summary, shift = self.summarize(batch), response.log_millions(batch)
+        observed = True if batch.observed is None or shift.shape[1] == 1 else batch.observed
         sigma = np.sqrt(summary.rss / (summary.nobs - summary.rank))
-        return summary.mean + mean_shift, np.where(summary.status == Status.ALL_ZERO, np.nan, sigma)
+        sigma[summary.status == Status.ALL_ZERO] = np.nan
+        return summary.mean + shift.mean(axis=0, where=observed), sigma
 
     def estimates(self, contrasts: list[Contrast], batch: GeneBatch) -> Estimates:
-        """Of contrasts, each gene with its own covariance."""
-        fit = least_squares.least_squares(
-            self.design.basis(batch.gene_specific), self.observe(batch)
-        )
-        return fit.estimates(contrast_rows(self.design, contrasts, batch.gene_specific))
+        """Estimate contrasts, using each gene's own covariance."""
+        fit = self._fit(batch, self.observe(batch))
+        estimates = fit.estimates(contrast_rows(self.design, contrasts, batch.gene_specific))
+        estimates.estimate[:, self.response.all_zero(batch)] = np.nan
+        return estimates
 
-    def compare(
-        self, hypotheses: list[Hypothesis], batch: GeneBatch
-    ) -> tuple[LinearComparison, FloatArray]:
-        """Hypotheses × genes; and for voom, the estimate wherever one coefficient is tested."""
+    def compare(self, hypotheses: list[Hypothesis], batch: GeneBatch) -> LinearComparison:
+        """Compare nested models, giving arrays of hypotheses × genes."""
         return self._compare(hypotheses, batch, self.observe(batch))
 
     def _compare(
         self, hypotheses: list[Hypothesis], batch: GeneBatch, data: Observations
-    ) -> tuple[LinearComparison, FloatArray]:
-        full = cache(
-            lambda: least_squares.least_squares(self.design.basis(batch.gene_specific), data)
-        )
-        comparisons, estimates = [], np.full((len(hypotheses), batch.y.shape[1]), np.nan)
-        for i, hypothesis in enumerate(hypotheses):
+    ) -> LinearComparison:
+        full = cache(lambda: self._fit(batch, data))
+        comparisons = []
+        for hypothesis in hypotheses:
             larger, smaller = (
                 full()
                 if design is self.design
-                else least_squares.least_squares(design.basis(batch.gene_specific), data)
+                else least_squares(design.basis(batch.gene_specific), data)
                 for design in (hypothesis.larger, hypothesis.smaller)
             )
-            comparisons.append(least_squares.compare(larger, smaller))
-            if self.voom is not None and (row := hypothesis.contrast) is not None:
-                estimates[i] = larger.estimates(row).estimate[0]
-        return LinearComparison(*map(np.array, zip(*comparisons, strict=True))), estimates
+            row = hypothesis.contrast if self.response.is_log_cpm else None
+            comparisons.append(compare(larger, smaller, row))
+        return LinearComparison(*map(np.array, zip(*comparisons, strict=True)))
 
-    def overall(
-        self, hypothesis: Hypothesis, batch: GeneBatch
-    ) -> tuple[LinearComparison, FloatArray]:
-        """The test of all terms, and the part of the likelihood that is due to weights."""
+    def overall(self, test: Hypothesis, batch: GeneBatch) -> tuple[LinearComparison, FloatArray]:
+        """Test all terms together, and give the part of the likelihood that is due to weights."""
         data = self.observe(batch)
-        return self._compare([hypothesis], batch, data)[0], least_squares.log_precision(data)
+        return self._compare([test], batch, data), log_precision(data)
 
     def diagnostics(self, weighted: bool, batch: GeneBatch) -> Columns:
-        """broom's columns, null where a gene is not observed."""
+        """Give broom's columns, which are NaN where a gene is not observed."""
         data, basis = self.observe(batch), self.design.basis(batch.gene_specific)
-        fit = least_squares.least_squares(basis, data)
-        summary, factors = least_squares.summarize(fit, data), fit.factorization
-        fitted = least_squares.fitted_values(basis, fit)
+        fit = least_squares(basis, data)
+        summary, factors = summarize(fit, data), fit.factorization
+        fitted = fitted_values(basis, fit)
         residuals = data.y - fitted if self.correlation else fit.residuals
         hat = np.minimum(for_each_gene(factors.leverages(), len(summary.rss)), 1)
         variance = np.where(summary.rss > 0, summary.rss / (summary.nobs - summary.rank), np.nan)
@@ -162,19 +132,14 @@ class LinearModel:
         return columns
 
     def correlations(self, blocks: Groups, batch: GeneBatch) -> FloatArray:
-        """Each gene's own correlation within blocks."""
-        each = correlation.gene_correlations(
-            self.design.basis(batch.gene_specific), self.observe(batch), blocks
-        )
-        return (
-            each
-            if self.voom is None
-            else np.where(np.fmax.reduce(batch.y, axis=0) > 0, each, np.nan)
-        )
+        """Estimate each gene's own correlation within blocks."""
+        basis = self.design.basis(batch.gene_specific)
+        each = correlation.gene_correlations(basis, self.observe(batch), blocks)
+        return np.where(self.response.all_zero(batch), np.nan, each)
 
     def weight_evidence(self, batch: GeneBatch) -> FloatArray:
-        """What these genes say about the samples' weights."""
-        data = self.observe(batch)
-        if self.voom is not None:
-            data = replace(data, y=data.y * (np.fmax.reduce(batch.y, axis=0) > 0))
+        """Sum what these genes say about the samples' weights."""
+        data, empty = self.observe(batch), self.response.all_zero(batch)
+        if empty.any():
+            data = replace(data, y=data.y * ~empty)
         return sample_weights.evidence(self.design.basis(batch.gene_specific), data)

@@ -129,7 +129,9 @@ class LinearComparison(NamedTuple):
     gain: FloatArray
     """The sum of squares that the larger model adds."""
     rss: FloatArray
-    """Of the larger model."""
+    """The residual sum of squares of the larger model."""
+    estimate: FloatArray
+    """The one coefficient that sets the models apart, if that was asked for; otherwise NaN."""
 
 
 def least_squares(basis: Basis, data: Observations) -> LeastSquares:
@@ -168,11 +170,15 @@ def summarize(fit: LeastSquares, data: Observations) -> LinearSummary:
     return LinearSummary(*fit.estimates(None), rss, nobs, rank, data.means(), status)
 
 
-def compare(larger: LeastSquares, smaller: LeastSquares) -> LinearComparison:
+def compare(
+    larger: LeastSquares, smaller: LeastSquares, row: FloatArray | None
+) -> LinearComparison:
     """Compare two nested fits. The gain is summed directly, so it is never negative."""
     gain = larger.squares(smaller.residuals - larger.residuals)
     df = larger.factorization.rank - smaller.factorization.rank
-    return LinearComparison(for_each_gene(df, len(gain)), gain, larger.squares(larger.residuals))
+    estimate = np.full(len(gain), np.nan) if row is None else larger.estimates(row).estimate[0]
+    rss = larger.squares(larger.residuals)
+    return LinearComparison(for_each_gene(df, len(gain)), gain, rss, estimate)
 
 
 def log_precision(data: Observations) -> FloatArray:

@@ -9,11 +9,11 @@ from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Functions, parse
 from tidygene.models import cautions
 from tidygene.models.analysis import Aliased, Analysis
+from tidygene.models.linear.fit import LinearFit
 from tidygene.models.linear.kernels import LinearModel
 from tidygene.models.linear.noise import with_noise
 from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.parallel import working
-from tidygene.results.kinds import LinearFit
 
 
 @working("lm")
@@ -78,6 +78,6 @@ def fit_linear(analysis: Analysis, sample_weights: bool = False) -> LinearFit:
 
     def fit(passes: Passes, design: Design) -> LinearStratumFit:
         model = with_noise(passes, LinearModel(design), analysis.block, sample_weights)
-        return LinearStratumFit(passes, design, None, model, passes.map(model.summarize))
+        return LinearStratumFit(passes, design, passes.map(model.summarize), model)
 
     return LinearFit(analysis.dataset, analysis.each_stratum(fit))

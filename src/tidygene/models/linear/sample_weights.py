@@ -12,11 +12,6 @@ from tidygene.models.linear.least_squares import Observations, least_squares
 _PRIOR_GENES = 10
 
 
-def weighted(data: Observations, weights: FloatArray) -> Observations:
-    """The observations with each sample's weight multiplied in."""
-    return replace(data, weights=data.precision() * weights[:, None])
-
-
 def evidence(basis: Basis, data: Observations) -> FloatArray:
     """Summed over genes: each sample's squared standardised residual, and its expectation."""
     fit = least_squares(basis, replace(data, correlation=None))

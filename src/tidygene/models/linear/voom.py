@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -13,14 +14,19 @@ from tidygene.errors import ArgumentError, DesignError
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Functions, parse
 from tidygene.models.analysis import Aliased, Analysis
-from tidygene.models.libraries import FEWEST_TO_POOL, Absent, Normalize, each_with_libraries
-from tidygene.models.linear.kernels import LinearModel, Voom
+from tidygene.models.libraries import (
+    FEWEST_TO_POOL,
+    Absent,
+    Libraries,
+    Normalize,
+    each_with_libraries,
+)
+from tidygene.models.linear.fit import LinearFit
+from tidygene.models.linear.kernels import LinearModel
 from tidygene.models.linear.noise import with_noise
+from tidygene.models.linear.response import LogCpm, mean_variance_trend
 from tidygene.models.linear.stratum import LinearStratumFit
-from tidygene.models.linear.voom_weights import mean_variance_trend
 from tidygene.parallel import working
-from tidygene.results.kinds import LinearFit
-from tidygene.results.protocol import Libraries
 
 
 @working("voom")
@@ -69,15 +75,13 @@ def voom(
     analysis.needs_samples("voom")
 
     def fit(passes: Passes, design: Design, libraries: Libraries) -> LinearStratumFit:
-        # One read is added to each library: in proportion, so that an offset can have any unit.
-        library = libraries.exposure() * (1 + 1 / libraries.effective())
-        if libraries.method is None:
-            library = np.full(library.shape, 1e6)  # so that log CPM is the log count
-        model = LinearModel(design, Voom(library))
+        response = LogCpm(libraries)
+        model = LinearModel(design, response)
         # The trend depends on the samples' weights and correlation, and they on it.
         for _ in range(2 if block is not None or sample_weights else 1):
-            pilot = replace(model, voom=Voom(library))
-            log_count, sigma = passes.map(pilot.mean_and_sigma)
+            pilot = replace(model, response=response)
+            points = partial(pilot.mean_and_sigma, response)
+            log_count, sigma = passes.map(points)
             used = ~np.isnan(sigma)
             if used.sum() < FEWEST_TO_POOL:
                 raise DesignError(
@@ -86,8 +90,8 @@ def voom(
                     'are no replicates, or dispersion="per_gene" for a few genes.'
                 )
             trend = mean_variance_trend(log_count[used], sigma[used], span)
-            model = replace(model, voom=Voom(library, trend, pilot))
+            model = replace(model, response=LogCpm(libraries, trend, pilot.pilot_values, points))
             model = with_noise(passes, model, block, sample_weights)
-        return LinearStratumFit(passes, design, libraries, model, passes.map(model.summarize))
+        return LinearStratumFit(passes, design, passes.map(model.summarize), model)
 
     return LinearFit(analysis.dataset, each_with_libraries(analysis, fit, normalize, absent))
