@@ -1,13 +1,18 @@
-"""Whatever the frame, formula or contrast, the outcome is a right table or a TidygeneError."""
+"""Whatever the frame, formula or contrast, the outcome is a right table or a TidygeneError.
+
+Refusing everything would satisfy that, so each test that allows errors also states the share of
+its examples that must give p-values.
+"""
 
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
 from agreement import assert_same_numbers
-from hypothesis import given
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from small_study import MODELS, SAMPLES, fit, labels, small_study
 
@@ -21,23 +26,43 @@ one_of = st.sampled_from
 models = one_of(MODELS)
 
 
-def assert_sound(table):
-    """No NaN, and an ok row has a p-value."""
-    assert not any(column.is_nan().any() for column in table.select(cs.float()))
-    if {"term", "p_value"} <= set(table.columns):
-        ok = table.filter(status="ok")["p_value"]
-        assert not ok.has_nulls() and ok.is_between(0, 1).all()
+def succeeds(at_least):
+    """Require this share of True in ``outcomes``, the list to which a fuzz test's examples add."""
+
+    def decorate(fuzz):
+        def test():
+            outcomes = []
+            fuzz(outcomes)
+            assert np.mean(outcomes) >= at_least
+
+        return test
+
+    return decorate
+
+
+def gives_p_values(verb):
+    """Whether it tests any gene. Any table must have no NaN, and a p-value in each ok row."""
+    try:
+        table = verb()
+    except TidygeneError:
+        return False
+    results = table.drop("gene", strict=False)  # polars gives a group's key back, even a NaN
+    assert not any(column.is_nan().any() for column in results.select(cs.float()))
+    if not {"term", "p_value"} <= set(table.columns):
+        return False
+    ok = table.filter(status="ok")["p_value"]
+    assert not ok.has_nulls() and ok.is_between(0, 1).all()
+    return len(ok) > 0
 
 
 def try_every_verb(model, data, formula, name, reduced="~ 1", **options):
-    before = data.serialize()
+    """Whether the model is fitted, and both `tidy` and `anova` then test some gene."""
+    before, succeeded = data.serialize(), False
     with suppress(TidygeneError):
         fitted = fit(model, data, formula, **options)
         verbs = [
-            lambda: fitted.tidy(),
             lambda: fitted.tidy(name),
             lambda: fitted.glance(),
-            lambda: fitted.anova(),
             lambda: fitted.lrt(drop=name),
             lambda: fitted.wald(reduced),
             lambda: fitted.score(drop=name),
@@ -50,9 +75,10 @@ def try_every_verb(model, data, formula, name, reduced="~ 1", **options):
         if model in ("lm", "voom"):
             verbs += [lambda: fitted.moderate().tidy()]
         for verb in verbs:
-            with suppress(TidygeneError):
-                assert_sound(verb())
+            gives_p_values(verb)
+        succeeded = all([gives_p_values(fitted.tidy), gives_p_values(fitted.anova)])
     assert data.serialize() == before
+    return succeeded
 
 
 def joined(form, *parts):
@@ -75,6 +101,15 @@ expressions = st.recursive(
     ),
     max_leaves=4,
 )
+# Most of those mix kinds and are refused. Arithmetic on numbers gets as far as the fit.
+arithmetic = st.recursive(
+    one_of(["x", "age", "batch"]),
+    lambda inner: (
+        joined("{}({})", one_of(["log", "sqrt", "abs", "scale"]), inner)
+        | joined("({} {} {})", inner, one_of("+-*/^"), inner | one_of(["2", "0.5"]))
+    ),
+    max_leaves=3,
+)
 common = one_of(["C(batch)", "poly(x, 2)", "ns(own, 2)", "I(x > 2)", "offset(x)", "0", "1"])
 terms = st.recursive(
     columns | common,
@@ -90,22 +125,31 @@ scraps = st.lists(
 ).map("".join)
 
 
+@succeeds(at_least=0.4)
 @given(models, terms, columns, terms, one_of(["null", "drop"]))
-def test_terms(model, right, name, reduced, aliased):
-    try_every_verb(model, DATA, f"y ~ {right}", name, f"~ {reduced}", aliased=aliased)
+def test_terms(outcomes, model, right, name, reduced, aliased):
+    formula = f"y ~ {right}"
+    outcomes.append(try_every_verb(model, DATA, formula, name, f"~ {reduced}", aliased=aliased))
 
 
+@succeeds(at_least=0.2)
+@settings(max_examples=50)
 @given(
-    one_of(["lm", "glm_nb"]), one_of(["y ~ I({})", "y ~ sex + {}", "{} ~ x"]), expressions, columns
+    one_of(["lm", "glm_nb"]),
+    one_of(["y ~ I({})", "y ~ sex + {}", "{} ~ x"]),
+    st.booleans().flatmap(lambda tame: arithmetic if tame else expressions),
+    columns,
 )
-def test_calls(model, form, call, name):
-    try_every_verb(model, DATA, form.format(call), name, f"~ {call}")
+def test_calls(outcomes, model, form, call, name):
+    outcomes.append(try_every_verb(model, DATA, form.format(call), name, f"~ {call}"))
 
 
-@given(one_of(["{}", "y ~ {}", "y ~ I({})"]), scraps, scraps)
-def test_scraps_of_formulas(form, text, other):
-    try_every_verb("lm", DATA, form.format(text), other)
-    try_every_verb("lm", DATA, "y ~ group * x", text, f"~ {other}")
+@succeeds(at_least=0.1)
+@settings(max_examples=50)
+@given(one_of(["y ~ {}", "y ~ I({})", "y ~ x + {}", "{}"]), columns | scraps, scraps)
+def test_scraps_of_formulas(outcomes, form, text, other):
+    outcomes.append(try_every_verb("lm", DATA, form.format(text), other))
+    assert try_every_verb("lm", DATA, "y ~ group * x", text, f"~ {other}")
 
 
 def spanning_columns(rows, terms):
@@ -142,17 +186,30 @@ values = st.floats() | st.integers() | st.booleans() | st.dates() | one_of(["a",
 points = st.dictionaries(columns, values, max_size=2).map(lambda point: at(**point))
 
 
+@cache
+def fit_once(model, formula):
+    fitted = fit(model, DATA, formula)
+    return fitted, [f"`{label}`" for label in labels(fitted.tidy())]
+
+
+@succeeds(at_least=0.2)
+@settings(max_examples=100)
 @given(
     models,
     one_of(["y ~ group * x", "y ~ 0 + group + own", "y ~ C(batch) + flag * log(x) + I(own > 1)"]),
-    contrasts
-    | scraps
-    | st.dictionaries(names, st.floats() | st.integers() | contrasts, max_size=2)
-    | st.builds(lambda a, b: a - b, points, points),
+    st.data(),
 )
-def test_contrasts(model, formula, contrast):
-    with suppress(TidygeneError):
-        assert_sound(fit(model, DATA, formula).contrast(contrast))
+def test_contrasts(outcomes, model, formula, data):
+    fitted, known = fit_once(model, formula)
+    contrast = data.draw(
+        joined("{} {} {}", one_of(known), one_of("+-"), one_of(known) | contrasts)
+        | joined("{} * {}", one_of(["2", ".5", "0", "1e-99"]), one_of(known))
+        | contrasts
+        | scraps
+        | st.dictionaries(names, st.floats() | st.integers() | contrasts, max_size=2)
+        | st.builds(lambda a, b: a - b, points, points)
+    )
+    outcomes.append(gives_p_values(lambda: fitted.contrast(contrast)))
 
 
 @given(
@@ -196,7 +253,7 @@ def test_a_disguised_frame_gives_the_clean_numbers(model, data):
     )
     frame.columns = new
     if any(name in ("*", "df") or name.startswith("^") for name in new):
-        return  # polars' patterns and our own columns are refused
+        reject()  # polars' patterns and our own columns are refused
     source = frame.lazy() if draw(st.booleans()) else frame
     table = fit(model, source, formula.format(*new), by=new[3], sample=new[4]).tidy()
     table = table[table[new[3]].cast(pl.String).to_numpy().argsort(stable=True)]
@@ -232,6 +289,8 @@ PLACES = [
 ]
 
 
+@succeeds(at_least=0.2)
+@settings(max_examples=50)
 @given(
     models,
     st.dictionaries(one_of(SPOILT), st.tuples(one_of(DTYPES), one_of(PLACES)), max_size=2),
@@ -242,11 +301,11 @@ PLACES = [
     ),
     one_of([DATA.height, DATA.height, 100, 19, 2, 1]),
 )
-def test_a_spoilt_frame(model, changes, gap, right, keys, rows):
+def test_a_spoilt_frame(outcomes, model, changes, gap, right, keys, rows):
     frame = DATA.head(rows)
     for column, (dtype, place) in changes.items():
         values = recast(column, dtype)
         blank = pl.lit(gap, dtype) if dtype == pl.Float64 else None
         frame = frame.with_columns(pl.when(place).then(blank).otherwise(values).alias(column))
     keys = {} if "expr" in model else keys
-    try_every_verb(model, frame, f"y ~ {right}", "group", "~ batch", **keys)
+    outcomes.append(try_every_verb(model, frame, f"y ~ {right}", "group", "~ batch", **keys))
