@@ -12,7 +12,7 @@ from tidygene.results.protocol import StratumFit, Unfitted
 
 
 def priors(strata: Sequence[StratumFit | Unfitted]) -> pl.DataFrame:
-    """A row for each stratum."""
+    """Make a row for each stratum."""
     rows = [{"genes": 0} if isinstance(s, Unfitted) else s.prior_row() for s in strata]
     return tables.stack(
         [tables.stratum_row(s.data, row) for s, row in zip(strata, rows, strict=True)]
@@ -20,7 +20,7 @@ def priors(strata: Sequence[StratumFit | Unfitted]) -> pl.DataFrame:
 
 
 def samples(strata: Sequence[StratumFit]) -> pl.DataFrame:
-    """A row for each sample of each stratum."""
+    """Make a row for each sample of each stratum."""
     parts = []
     for stratum in strata:
         table, design = stratum.data.sheet.table, stratum.design
@@ -42,7 +42,7 @@ def samples(strata: Sequence[StratumFit]) -> pl.DataFrame:
 
 
 def problems(strata: Sequence[StratumFit | Unfitted]) -> pl.DataFrame:
-    """A row for each gene with a problem, and one with null gene keys for each unfitted stratum."""
+    """Make a row for each gene with a problem, and one with null genes for an unfitted stratum."""
     parts = []
     for stratum in strata:
         if isinstance(stratum, Unfitted):

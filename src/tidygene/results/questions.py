@@ -26,7 +26,7 @@ Wanted = dict[str, Callable[[Design], dict[str, Contrast]]]
 
 
 def in_each(strata: Sequence[Asked], ask: Callable[[Asked], Answer]) -> list[Answer | None]:
-    """None where a stratum cannot answer. If none can, that is an error."""
+    """Ask each stratum, with None for one that cannot answer. If none can, raise its error."""
     answers: list[Answer | None] = []
     errors = []
     for stratum in strata:
@@ -41,7 +41,7 @@ def in_each(strata: Sequence[Asked], ask: Callable[[Asked], Answer]) -> list[Ans
 
 
 def resolve(strata: Sequence[StratumFit], wanted: Wanted) -> list[dict[str, Contrast | None]]:
-    """Each stratum's contrasts by label. One that it lacks is None, under another's label."""
+    """Find each stratum's contrasts by label. One that only other strata have is None."""
     resolved: list[dict[str, Contrast | None]] = [{} for _ in strata]
     for find in wanted.values():
         answers = in_each([stratum.design for stratum in strata], find)
@@ -52,7 +52,7 @@ def resolve(strata: Sequence[StratumFit], wanted: Wanted) -> list[dict[str, Cont
 
 
 def coefficients(terms: str | Sequence[str] | None) -> Wanted:
-    """All coefficients, or those named."""
+    """Ask for all coefficients, or for those named."""
 
     def find(name: str | None, design: Design) -> dict[str, Contrast]:
         chosen = (
@@ -66,7 +66,7 @@ def coefficients(terms: str | Sequence[str] | None) -> Wanted:
 
 
 def contrasts(written: Contrasts) -> Wanted:
-    """Contrasts, however they are written."""
+    """Ask for contrasts, however they are written."""
 
     def find(name: str, text: Written, design: Design) -> dict[str, Contrast]:
         contrast = contrast_text.read(design, text)
@@ -92,7 +92,7 @@ def _is_zero(design: Design, contrast: Contrast) -> bool:
 
 
 def pairwise(factor: str) -> Wanted:
-    """Each pair of a factor's levels."""
+    """Ask for each pair of a factor's levels."""
     if not isinstance(factor, str):
         raise ArgumentError(f"factor must be the name of one factor, not {factor!r}.")
     return {factor: lambda design: pairs(design, factor)}
@@ -101,7 +101,7 @@ def pairwise(factor: str) -> Wanted:
 def hypotheses(
     dataset: Dataset, reduced: str | None, drop: str | Sequence[str] | None, stratum: StratumFit
 ) -> list[Hypothesis]:
-    """The nested models that a test compares."""
+    """Find the pairs of nested models that a test compares."""
     if reduced is not None and drop is not None:
         raise ArgumentError("Give a reduced formula or drop=, not both.")
     if drop is not None:

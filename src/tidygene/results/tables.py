@@ -15,14 +15,14 @@ from tidygene.parallel import on_threads
 from tidygene.results.glossary import COLUMNS, STATUS
 
 Columns = dict[str, NDArray[Any]]
-"""By name, in the table's order: terms × genes, or one value for each gene."""
+"""A table's columns in order. Each is terms × genes, or has one value for each gene."""
 
 _STATUSES = pl.Series("status", STATUS.categories, STATUS)
 _WORTH_THREADS = 20_000
 
 
 def series(name: str, values: NDArray[Any]) -> pl.Series:
-    """A flat array as the column of this name. NaN becomes null."""
+    """Turn a flat array into the column of this name. NaN becomes null."""
     assert name in COLUMNS, name
     if name == "status":
         if not values.any():
@@ -34,7 +34,7 @@ def series(name: str, values: NDArray[Any]) -> pl.Series:
 
 
 def keyed(keys: Sequence[pl.Series], columns: Sequence[pl.Series]) -> pl.DataFrame:
-    """A user's columns, then ours, which must not share a name."""
+    """Put the user's columns before ours, and refuse a name that is in both."""
     if clashes := [key.name for key in keys if key.name in {column.name for column in columns}]:
         raise DataError(
             f"The column {listing(clashes)} has the name of a result column. "
@@ -44,7 +44,7 @@ def keyed(keys: Sequence[pl.Series], columns: Sequence[pl.Series]) -> pl.DataFra
 
 
 def stratum_keys(data: StratumData, rows: int) -> list[pl.Series]:
-    """The ``within`` columns, repeated."""
+    """Repeat the stratum's ``within`` columns for a table of this many rows."""
     return [column.new_from_index(0, rows) for column in data.key]
 
 
@@ -54,7 +54,7 @@ def gene_table(
     columns: Columns,
     method: Adjustment | Literal[False] | None = False,
 ) -> pl.DataFrame:
-    """A row for each gene, or each gene and label. With a ``method``, each label is adjusted."""
+    """Make a row for each gene, or each gene and label, and adjust each label's p-values."""
     genes, terms = data.genes.height, 1 if labels is None else len(labels)
     adjusts = method is not False and "p_value" in columns
     adjusted = np.empty((genes, terms * adjusts))
@@ -93,7 +93,7 @@ def _by_gene(values: NDArray[Any], terms: int, genes: int) -> NDArray[Any]:
 
 
 def stratum_row(data: StratumData, values: Mapping[str, Any]) -> pl.DataFrame:
-    """One row for a stratum. NaN becomes null."""
+    """Make one row for a stratum. NaN becomes null."""
     columns = [
         pl.Series(name, [value], pl.String)
         if name == "estimator"
@@ -104,7 +104,7 @@ def stratum_row(data: StratumData, values: Mapping[str, Any]) -> pl.DataFrame:
 
 
 def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Strata's tables as one. A stratum that lacks a column has nulls in it."""
+    """Stack the strata's tables. A stratum that lacks a column has nulls in it."""
     if len(tables) == 1:
         return tables[0]
     widest = max(tables, key=lambda table: table.width)

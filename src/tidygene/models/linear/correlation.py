@@ -16,7 +16,7 @@ from tidygene.models.linear.least_squares import Correlation, Observations, leas
 
 
 def gene_correlations(basis: Basis, data: Observations, blocks: Groups) -> FloatArray:
-    """Each gene's correlation on the atanh scale; NaN where its data cannot tell."""
+    """Estimate each gene's correlation on the atanh scale, or NaN if its data cannot tell."""
     data = replace(data, correlation=None)
     fit = least_squares(basis, data)
     summary, weights, genes = summarize(fit, data), data.precision(), data.y.shape[1]
@@ -59,7 +59,7 @@ def gene_correlations(basis: Basis, data: Observations, blocks: Groups) -> Float
 
 
 def consensus(correlations: FloatArray) -> float:
-    """The 15% trimmed mean on the atanh scale; NaN if no gene has a correlation."""
+    """Take the 15% trimmed mean on the atanh scale, or NaN if no gene has a correlation."""
     known = correlations[~np.isnan(correlations)]
     return float(np.tanh(trimmed_mean(known, 0.15))) if len(known) else np.nan
 
@@ -67,7 +67,7 @@ def consensus(correlations: FloatArray) -> float:
 def _minimize(
     function: Callable[[FloatArray], FloatArray], low: float, high: float
 ) -> tuple[FloatArray, FloatArray]:
-    """Each gene's minimum, by a grid and then golden sections, and the range of its values."""
+    """Find each gene's minimum by a grid and golden sections, and the range of its values."""
     grid = np.linspace(low, high, 9)
     values = np.array([function(np.array([z])) for z in grid])
     least = values.argmin(axis=0)

@@ -1,4 +1,4 @@
-"""Weighted and generalised least squares for a block of genes."""
+"""Weighted and generalised least squares for a batch of genes."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Correlation:
     value: float
 
     def sizes(self, weights: FloatArray) -> FloatArray:
-        """How many samples each gene has in each block."""
+        """Count the samples that each gene has in each block."""
         return self.blocks.sums((weights > 0).astype(np.float64))
 
     def whiten(self, arrays: list[FloatArray], weights: FloatArray) -> list[FloatArray]:
@@ -32,7 +32,7 @@ class Correlation:
         return [a - (self.blocks.sums(a) * pull)[self.blocks.index] * observed for a in scaled]
 
     def log_determinant(self, weights: FloatArray) -> FloatArray:
-        """Of each gene's correlation matrix."""
+        """Give the log determinant of each gene's correlation matrix."""
         others = np.maximum(self.sizes(weights) - 1, 0)
         total: FloatArray = (others * np.log1p(-self.value) + np.log1p(others * self.value)).sum(0)
         return total
@@ -40,33 +40,33 @@ class Correlation:
 
 @dataclass(frozen=True)
 class Observations:
-    """A block of genes, ready for any linear model."""
+    """The response and weights of a batch of genes, ready for any linear model."""
 
     y: FloatArray
     """Samples × genes, less any offset. NaN where not observed."""
     weights: FloatArray | None
-    """0 where not observed. None if all are 1."""
+    """They are 0 where a gene is not observed. None stands for weights that are all 1."""
     offset: FloatArray | None = None
     correlation: Correlation | None = None
     sums: FloatArray | None = None
-    """Of the response, if they are at hand."""
+    """Each gene's sum of the response, if that is known already."""
 
     def precision(self) -> FloatArray:
-        """The weights, as an array."""
+        """Give the weights as an array, even if all are 1."""
         return np.ones((len(self.y), 1)) if self.weights is None else self.weights
 
     def counts(self) -> IntArray:
-        """How many samples each gene has."""
+        """Count each gene's observed samples."""
         return for_each_gene((self.precision() > 0).sum(axis=0), self.y.shape[1])
 
     def filled(self, values: FloatArray) -> FloatArray:
-        """Set, in place, what is not observed to 0."""
+        """Set the values that are not observed to 0, in place, and give them back."""
         if self.weights is not None and not self.weights.all():
             np.copyto(values, 0, where=self.weights == 0)
         return values
 
     def means(self) -> FloatArray:
-        """Each gene's plain mean response."""
+        """Give each gene's unweighted mean response."""
         y = self.y if self.offset is None else self.y + self.offset
         sums: FloatArray = y.sum(axis=0) if self.sums is None else self.sums
         if np.isnan(sums).any():
@@ -76,22 +76,23 @@ class Observations:
 
 @dataclass(frozen=True)
 class LeastSquares:
-    """One model, fitted to a block of genes."""
+    """One model, fitted to a batch of genes."""
 
     factorization: Factorization
     parameters: FloatArray
     shift: FloatArray
     """What was taken off each gene first, so that a large mean costs no accuracy."""
     residuals: FloatArray
-    """Whitened, if samples are correlated."""
+    """If samples are correlated, these are the whitened residuals."""
     explained: FloatArray
+    """The sum of squares that the model explains."""
 
     def squares(self, values: FloatArray) -> FloatArray:
-        """Each gene's weighted sum of squares."""
+        """Give each gene's weighted sum of squares of ``values``."""
         return dot(self.factorization.weigh(values), values)
 
     def estimates(self, contrasts: FloatArray | None) -> "Estimates":
-        """Of contrasts (k × p × genes), or of every coefficient."""
+        """Estimate contrasts (contrasts × coefficients × genes), or else every coefficient."""
         basis = self.factorization.basis
         translated = basis.translate(contrasts)
         variance = self.factorization.variances(translated, basis.drops)
@@ -99,12 +100,12 @@ class LeastSquares:
         if basis.constant is not None:
             share = basis.constant[:, None]
             estimate += (share if contrasts is None else apply(contrasts, share)) * self.shift
-        estimate += 0 * variance  # NaN where the variance is
+        np.copyto(estimate, np.nan, where=np.isnan(variance))
         return Estimates(estimate, for_each_gene(variance, len(self.shift)))
 
 
 class Estimates(NamedTuple):
-    """Contrasts × genes; NaN where not estimable."""
+    """Estimates as contrasts × genes, with NaN for those that a gene cannot estimate."""
 
     estimate: FloatArray
     unscaled_variance: FloatArray
@@ -123,7 +124,7 @@ class LinearSummary(NamedTuple):
 
 
 class LinearComparison(NamedTuple):
-    """Of each gene's fits of two nested models."""
+    """How each gene's fits of two nested models differ."""
 
     df: IntArray
     gain: FloatArray
@@ -154,7 +155,7 @@ def least_squares(basis: Basis, data: Observations) -> LeastSquares:
 
 
 def summarize(fit: LeastSquares, data: Observations) -> LinearSummary:
-    """Each gene's coefficients, residual sum of squares and status."""
+    """Keep each gene's coefficients, residual sum of squares and status."""
     rss, nobs = fit.squares(fit.residuals), data.counts()
     rank = for_each_gene(fit.factorization.rank, len(rss))
     rounding = (4 * EPSILON * fit.shift) ** 2 * data.precision().sum(axis=0)
@@ -182,7 +183,7 @@ def compare(
 
 
 def log_precision(data: Observations) -> FloatArray:
-    """The log determinant of each gene's precision matrix, which enters its likelihood."""
+    """Give the log determinant of each gene's precision matrix, which enters its likelihood."""
     weights = data.precision()
     total = np.log(np.where(weights > 0, weights, 1)).sum(axis=0)
     if data.correlation is not None:
@@ -191,7 +192,7 @@ def log_precision(data: Observations) -> FloatArray:
 
 
 def fitted_values(basis: Basis, fit: LeastSquares) -> FloatArray:
-    """Xβ at every sample, observed or not, without the offset."""
+    """Give Xβ at every sample, observed or not, without the offset."""
     return basis.expand(fit.parameters) + fit.shift
 
 
@@ -208,7 +209,7 @@ def centred_effect(fit: LeastSquares, data: Observations, rows: FloatArray) -> F
         return data.filled(values - values.sum(axis=0) / data.counts())
 
     # The effect is determined if it ignores a generic direction that the gene's data cannot see.
-    generic = np.sin(1.0 + np.arange(basis.rank)[:, None] ** 2) + 0 * fit.parameters
+    generic = for_each_gene(np.sin(1.0 + np.arange(basis.rank)[:, None] ** 2), len(fit.shift))
     unseen = generic - factors.regress(basis.expand(generic))[0]
     size = np.abs(effect(generic)).max(axis=0)
     determined = np.abs(effect(unseen)).max(axis=0) <= 1e-7 * size + 1e-12

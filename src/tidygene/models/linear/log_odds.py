@@ -12,7 +12,7 @@ _EFFECT_LIMITS = np.array([0.1, 4])
 
 
 def log_odds(t: FloatArray, unscaled_variance: FloatArray, prior: Prior) -> FloatArray:
-    """From one contrast's moderated t statistics."""
+    """Compute each gene's log odds from one contrast's moderated t statistics."""
     if np.isnan(t).all():
         return t
     ratio = 1 + _effect_variance(t, unscaled_variance, prior) / unscaled_variance
@@ -27,7 +27,7 @@ def log_odds(t: FloatArray, unscaled_variance: FloatArray, prior: Prior) -> Floa
 
 
 def _effect_variance(t: FloatArray, unscaled_variance: FloatArray, prior: Prior) -> float:
-    """The variance of true effects that puts the largest |t| at their expected quantiles."""
+    """Find the variance of true effects that puts the largest |t| at their expected quantiles."""
     known = ~np.isnan(t)
     t, variance, df = abs(t[known]), unscaled_variance[known], prior.total_df[known]
     p = f_tail(t**2, 1, df)

@@ -18,7 +18,7 @@ from tidygene.models.linear.sample_weights import estimate_weights
 
 
 def with_noise(passes: Passes, model: LinearModel, block: str | None, weighs: bool) -> LinearModel:
-    """The model with sample weights, and then the blocks' correlation, estimated afresh."""
+    """Estimate afresh the model's sample weights, and then the correlation within its blocks."""
     design = model.design
     blocks = None if block is None else _blocks(model, block)
     if weighs:

@@ -13,17 +13,17 @@ _PRIOR_GENES = 10
 
 
 def evidence(basis: Basis, data: Observations) -> FloatArray:
-    """Summed over genes: each sample's squared standardised residual, and its expectation."""
+    """Sum over genes each sample's squared standardised residual, and its expectation."""
     fit = least_squares(basis, replace(data, correlation=None))
     factors, weights = fit.factorization, data.precision()
     squares = np.square(fit.residuals, out=fit.residuals)
     rss, df = apply(weights[None], squares)[0], data.counts() - factors.rank
     used = (df >= 2) & (rss > 1e-22 * fit.explained + 1e-28 * fit.shift**2 * dot(weights, weights))
     precision = np.where(used, df / rss, 0)[:, None]
-    shared = weights.shape[1] == 1
-    observed = (
-        matmul(squares, precision) * weights if shared else matmul(squares * weights, precision)
-    )
+    if weights.shape[1] == 1:
+        observed = matmul(squares, precision) * weights
+    else:
+        observed = matmul(squares * weights, precision)
     spare = (weights > 0) - factors.leverages()
     shares = for_each_gene(used, len(rss)).astype(np.float64)[:, None]
     expected = spare * used.sum() if spare.shape[1] == 1 else matmul(spare, shares)
