@@ -1,11 +1,11 @@
-"""Run tasks on threads or on an executor, with a progress bar once the work proves long."""
+"""Run tasks on threads, with a progress bar once the work proves long."""
 
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 SILENT_SECONDS = 2.0
 _INTERRUPTED = -1
+"""The task number under which Ctrl-C is noted, so that it is raised before any error."""
 
 
 def thread_count() -> int:
@@ -36,6 +37,7 @@ class _Progress:
         self.bar: Any = None
         self.passes = 0
         self.busy = False
+        """Whether a loop is being shown, so that the loops inside it are not."""
 
     def show(self, done: int, total: int | None) -> None:
         if self.after_task is not None:
@@ -45,7 +47,7 @@ class _Progress:
                 return
             from tqdm import tqdm
 
-            self.bar = tqdm(desc=self.label, total=total, initial=done, unit="block", leave=False)
+            self.bar = tqdm(desc=self.label, total=total, initial=done, unit="batch", leave=False)
         if done < self.bar.n or total != self.bar.total:
             self.bar.total = total
             self.bar.reset()
@@ -55,7 +57,8 @@ class _Progress:
 
 _progress: ContextVar[_Progress | None] = ContextVar("progress", default=None)
 _outer_errors: ContextVar[dict[int, BaseException] | None] = ContextVar("errors", default=None)
-# Threads start only when needed, and are kept because starting one costs as much as a block.
+"""Inside `on_threads`, the errors of its tasks so far, by their number."""
+# Threads start only when needed, and are kept because starting one costs as much as a batch.
 _pool = ThreadPoolExecutor(256, "tidygene")
 
 
@@ -68,15 +71,17 @@ def working(label: str, after_task: Callable[[], None] | None = None) -> Iterato
     """Wrap a public call: time it for the progress bar, and let NaN arise without a warning.
 
     The engine marks a value that does not exist as NaN, which the tables turn into null.
-    ``after_task`` is called between blocks of work, and may raise to stop it.
+    ``after_task`` is called between tasks, and may raise to stop it.
     """
-    with ExitStack() as stack:
-        stack.enter_context(np.errstate(all="ignore"))
-        if _progress.get() is None:
-            progress = _Progress(label, after_task)
-            stack.callback(_progress.reset, _progress.set(progress))
-            stack.callback(lambda: progress.bar is not None and progress.bar.close())
-        yield
+    progress = _progress.get() or _Progress(label, after_task)
+    token = _progress.set(progress)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        _progress.reset(token)
+        if _progress.get() is None and progress.bar is not None:
+            progress.bar.close()
 
 
 @contextmanager
@@ -104,7 +109,7 @@ def on_threads(
     outer = _outer_errors.get()
     helpers = 0 if outer is not None else min(thread_count(), len(tasks)) - 1
     if helpers < 1 or not worthwhile:
-        return _in_turn(function, tasks)
+        return in_turn(function, tasks)
     results: dict[int, Result] = {}
     errors: dict[int, BaseException] = {}
     pending = iter(range(len(tasks)))
@@ -126,14 +131,15 @@ def on_threads(
     futures = [_pool.submit(work) for _ in range(helpers)]
     with reporting(len(tasks)) as report:
         work(report)
-    wait([future for future in futures if not future.cancel()])
+    started = [future for future in futures if not future.cancel()]
+    wait(started)
     if errors:
         raise errors[min(errors)]
     return [results[index] for index in range(len(tasks))]
 
 
-def _in_turn(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """Map on this thread."""
+def in_turn(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Map in order on this thread. Ctrl-C in a surrounding `on_threads` stops it."""
     results = []
     with reporting(len(tasks)) as report:
         for task in tasks:
@@ -142,23 +148,3 @@ def _in_turn(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[
             results.append(function(task))
             report(len(results))
     return results
-
-
-def on_executor(
-    function: Callable[[Task], Result], tasks: Sequence[Task], executor: Executor | None
-) -> list[Result]:
-    """Map in order on the executor, or one task at a time here if there is none to take work."""
-    futures: list[Future[Result]] = []
-    try:
-        # A fit outlives the ``with`` block of its executor, which then refuses the first task.
-        try:
-            if executor is not None:
-                futures.extend(executor.submit(function, task) for task in tasks)
-        except Exception:
-            if futures:
-                raise
-        return _in_turn(lambda future: future.result(), futures) or _in_turn(function, tasks)
-    finally:
-        for future in futures:
-            if not future.done():
-                future.cancel()

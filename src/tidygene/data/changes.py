@@ -1,13 +1,14 @@
 """Notice data that change while a fit, which reads them again, is in use."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from zlib import crc32
 
 import numpy as np
 
+from tidygene.data.stratum import GeneValues
 from tidygene.engine.arrays import FloatArray, dot
 from tidygene.errors import DataError
 from tidygene.formula.values import Factor, Variable
@@ -44,7 +45,7 @@ def changed_array() -> DataError:
 class FileStamps:
     """The size and modification time of each file, when a query was first read."""
 
-    stamps: Mapping[str, tuple[int, int] | None]
+    stamps: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, paths: Iterable[str]) -> "FileStamps":
@@ -73,23 +74,24 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def checksums_by_sample(columns: Sequence[Variable]) -> FloatArray:
+def checksums_by_sample(values: GeneValues) -> FloatArray:
     """Columns × genes: sums with a weight for each sample, so that moving a value changes one."""
     sums = []
-    for column in columns:
-        values = _finite_numbers(column) if isinstance(column, Factor) else column
-        weights = _sample_weights(len(values))
-        total = np.einsum("i,ig->g", weights, values)
+    for column in (*values.measures.values(), *values.gene_specific.values()):
+        numbers = _finite_numbers(column) if isinstance(column, Factor) else column
+        weights = _sample_weights(len(numbers))
+        total = np.einsum("i,ig->g", weights, numbers)
         if not np.isfinite(total).all():
-            total = np.einsum("i,ig->g", weights, _finite_numbers(values))
+            total = np.einsum("i,ig->g", weights, _finite_numbers(numbers))
         sums.append(total)
     return np.array(sums)
 
 
-def checksums_in_any_order(columns: Sequence[Variable]) -> FloatArray:
+def checksums_in_any_order(values: GeneValues) -> FloatArray:
     """Columns × genes: products with the first column, which stay the same if whole rows move."""
-    values = [_finite_numbers(column) for column in columns]
-    return np.array([dot(values[0], column) for column in values])
+    columns = (*values.measures.values(), *values.gene_specific.values())
+    numbers = [_finite_numbers(column) for column in columns]
+    return np.array([dot(numbers[0], column) for column in numbers])
 
 
 def _finite_numbers(column: Variable) -> FloatArray:

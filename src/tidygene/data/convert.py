@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
 
@@ -25,6 +26,8 @@ class ArrowTable(Protocol):
 
 Table: TypeAlias = "pl.DataFrame | pl.LazyFrame | pd.DataFrame | ArrowTable"
 
+_SINGLE_COLUMNS = ("Series", "ChunkedArray")
+
 
 def to_polars(table: Table, what: str = "data") -> pl.DataFrame:
     """``table`` as a polars DataFrame. ``what`` is the argument's name, for messages.
@@ -35,12 +38,24 @@ def to_polars(table: Table, what: str = "data") -> pl.DataFrame:
     if isinstance(table, pl.DataFrame):
         return table
     if isinstance(table, pl.LazyFrame):
-        return _collect(table, what)
+        with reading(f"The lazy query given as {what}"):
+            return table.collect()
     if is_pandas(table):
         return _from_pandas(table, what)
-    if hasattr(table, "__arrow_c_stream__") and not _is_one_column(table):
+    if hasattr(table, "__arrow_c_stream__") and type(table).__name__ not in _SINGLE_COLUMNS:
         return _from_arrow(table, what)
     raise _not_a_table(table, what)
+
+
+@contextmanager
+def reading(what: str = "The lazy query given as data") -> Iterator[None]:
+    """Report the failure of a user's lazy query as ours."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise DataError(f"{what} failed.\n{error}") from error
+    except pl.exceptions.PanicException as error:
+        raise DataError(f"{what} failed. If a file was rewritten, scan it again.") from error
 
 
 def is_pandas(table: object) -> TypeGuard[pd.DataFrame]:
@@ -51,10 +66,6 @@ def is_pandas(table: object) -> TypeGuard[pd.DataFrame]:
 def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
     """A frame of these columns. Given a list, polars would rename one whose name is empty."""
     return pl.DataFrame({column.name: column for column in columns})
-
-
-def _is_one_column(table: object) -> bool:
-    return type(table).__name__ in ("Series", "ChunkedArray")
 
 
 def _not_a_table(table: object, what: str) -> ArgumentError:
@@ -69,13 +80,6 @@ def _not_a_table(table: object, what: str) -> ArgumentError:
         f"{what} must be a polars DataFrame or LazyFrame, a pandas DataFrame or an Arrow table, "
         f"not {type(table).__name__}.{remedy}"
     )
-
-
-def _collect(query: pl.LazyFrame, what: str) -> pl.DataFrame:
-    try:
-        return query.collect()
-    except pl.exceptions.PolarsError as error:
-        raise DataError(f"The lazy query given as {what} failed.\n{error}") from error
 
 
 def _check_names(names: Sequence[str], what: str) -> None:

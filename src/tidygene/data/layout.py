@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -26,8 +27,8 @@ class Layout:
 
     gene: Key
     sample: Key
-    shared: tuple[str, ...]
-    """The covariates that are the same for every gene."""
+    samples: pl.DataFrame
+    """A row for each sample, with its key and the covariates that are the same for every gene."""
 
     @cached_property
     def order(self) -> Order | None:
@@ -92,21 +93,20 @@ def repeated_pairs(keys: pl.DataFrame) -> DataError:
 
 def find_layout(frame: pl.DataFrame, roles: Roles) -> Layout:
     """Match rows to genes and samples by their keys."""
-    if not roles.sample:
-        return _without_samples(frame, roles)
-
-    def number(names: tuple[str, ...]) -> tuple[Key, tuple[str, ...]]:
-        key = encode(pick(frame, names))
-        covariates = roles.covariates if names is roles.sample else ()
-        return key, tuple(name for name in covariates if key.determines(frame[name]))
-
-    (gene, _), (sample, shared) = on_threads(
-        number, [roles.by, roles.sample], frame.height > 100_000
-    )
-    return Layout(gene, sample, shared)
+    gene, sample, shared = (_with_samples if roles.sample else _without_samples)(frame, roles)
+    return Layout(gene, sample, pick(frame, [*roles.sample, *shared])[sample.first])
 
 
-def _without_samples(frame: pl.DataFrame, roles: Roles) -> Layout:
+def _with_samples(frame: pl.DataFrame, roles: Roles) -> tuple[Key, Key, tuple[str, ...]]:
+    """Number the genes and the samples, and find the covariates that the sample determines."""
+    threaded = frame.height > 100_000
+    keys = [pick(frame, roles.by), pick(frame, roles.sample)]
+    gene, sample = on_threads(encode, keys, threaded)
+    shared = on_threads(sample.determines, [frame[name] for name in roles.covariates], threaded)
+    return gene, sample, tuple(compress(roles.covariates, shared))
+
+
+def _without_samples(frame: pl.DataFrame, roles: Roles) -> tuple[Key, Key, tuple[str, ...]]:
     """Line rows up by their covariates, so that genes can share a design.
 
     Unless all genes have the same numbers, each keeps its own: a mean or a knot must not depend
@@ -118,15 +118,15 @@ def _without_samples(frame: pl.DataFrame, roles: Roles) -> Layout:
     position = Key("cycle", np.arange(most), frame.height)
     for shared, limit in ((roles.covariates, most), (factors, 4 * most)):
         if gene.repeats(most) and all(position.determines(frame[name]) for name in shared):
-            return Layout(gene, position, shared)
+            return gene, position, shared
         if shared != factors and len(gene) * most > frame.height:
             continue
         if shared == factors:
             limit = max(limit, _MOST_EMPTY_CELLS // len(gene))
         slots = _slots(gene, pick(frame, shared), limit)
         if slots is not None:
-            return Layout(gene, slots, shared)
-    return Layout(gene, encode(pl.DataFrame({"rank": rank_within(gene.codes())})), ())
+            return gene, slots, shared
+    return gene, encode(pl.DataFrame({"rank": rank_within(gene.codes())})), ()
 
 
 def _slots(gene: Key, covariates: pl.DataFrame, limit: int) -> Key | None:

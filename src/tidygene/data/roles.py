@@ -1,7 +1,7 @@
 """Which columns play which part, and the checks that need only their names and nulls."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -29,7 +29,7 @@ class Roles:
 
     @classmethod
     def of(cls, by: Names, sample: Names, within: Names, measures: Sequence[str]) -> "Roles":
-        """From a user's arguments."""
+        """Check a user's arguments, and take the roles from them."""
         given = {"by": by, "sample": sample, "within": within}
         keys = [() if names is None else tuple(as_names(k, names)) for k, names in given.items()]
         counts = Counter([*keys[0], *keys[1], *keys[2], *dict.fromkeys(measures)])
@@ -42,13 +42,17 @@ class Roles:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """Together they name a row."""
+        """The columns that together name a row."""
         return (*self.within, *self.by, *self.sample)
 
     @property
     def columns(self) -> list[str]:
-        """All, once each."""
+        """Every column that has a role, once each."""
         return list(dict.fromkeys((*self.keys, *self.measures, *self.covariates)))
+
+    def gene_specific(self, samples: pl.DataFrame) -> list[str]:
+        """Give the covariates that are not in a stratum's table of samples."""
+        return [name for name in self.covariates if name not in samples]
 
 
 def check_columns(schema: pl.Schema, names: Sequence[str]) -> None:
@@ -62,15 +66,11 @@ def check_columns(schema: pl.Schema, names: Sequence[str]) -> None:
             raise DataError(f"The column {quote(name)} holds Python objects. Convert it to text.")
 
 
-def select(query: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
-    """These columns. ``pl.col`` would take some names for patterns."""
-    return query.select(columns_of(query, names))
-
-
-def columns_of(query: pl.LazyFrame, names: Sequence[str]) -> list[pl.Expr]:
-    """An expression for each of these columns."""
-    known = query.collect_schema().names()
-    return [pl.nth(known.index(name)) for name in names]
+def matching(query: pl.LazyFrame, keys: Iterable[pl.Series]) -> pl.LazyFrame:
+    """Keep the rows that have one of each key's values. polars skips row groups that have none."""
+    for key in keys:
+        query = query.filter(pl.col(key.name).is_in(key.unique().implode()))
+    return query
 
 
 def pick(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:

@@ -1,17 +1,15 @@
 """From polars columns to numbers and factors."""
 
 import re
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from tidygene.data import text
 from tidygene.errors import DataError, quote
-from tidygene.formula.values import Factor, Variable, sorted_levels
+from tidygene.formula.values import Factor, Variable, array_of, sorted_levels, with_array
 
 _STARTS_AS_NUMBER = re.compile(r"\s*[<>+−-]?\.?\d")
 
@@ -78,8 +76,12 @@ def check_text(name: str, levels: tuple[str, ...], declared: bool, mostly_unique
     text.check_levels(name, levels)
 
 
-def take_rows(variable: Variable, rows: NDArray[np.intp] | None) -> Variable:
-    """A flat variable as a column that all genes share."""
-    if isinstance(variable, Factor):
-        return replace(variable, codes=variable.codes[slice(None) if rows is None else rows, None])
-    return variable[slice(None) if rows is None else rows, None]
+def shared_covariate(column: pl.Series, discrete: bool) -> Variable:
+    """A column with a row for each sample, as a covariate (samples × 1) that all genes share."""
+    flat = covariate(column, discrete)
+    return with_array(flat, array_of(flat)[:, None])
+
+
+def take_rows(variable: Variable, rows: None) -> Variable:
+    """TEMPORARY, until its callers use `shared_covariate`."""
+    return with_array(variable, array_of(variable)[:, None])

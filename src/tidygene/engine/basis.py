@@ -1,7 +1,6 @@
 """A design matrix, re-expressed in columns that are quick and safe to solve with."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,7 +20,7 @@ ESTIMABLE = 1e-7
 """The largest cosine that a contrast may have with a null vector."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Basis:
     """The span of a design with p coefficients, as m group indicators and r further columns.
 
@@ -49,7 +48,6 @@ class Basis:
     """Which of the r columns each gene has for itself."""
     specific_norms: FloatArray | None = None
     """The lengths of those columns in each gene, once they are filled in."""
-    cache: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def absorbed(self) -> int:

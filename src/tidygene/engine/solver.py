@@ -1,6 +1,7 @@
 """The one least-squares solver: for weights, missing values, blocks and the GLM's iterations."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -135,10 +136,15 @@ def factorize(basis: Basis, weights: FloatArray | None) -> Factorization:
     """Factor X′WX for weights (samples × genes) that are 0 where a gene is not observed."""
     if weights is not None:
         return _factorize(basis, weights, weights)
-    if "unweighted" not in basis.cache:
-        basis.cache["unweighted"] = _factorize(basis, np.ones((basis.columns.shape[1], 1)), None)
-    factorization: Factorization = basis.cache["unweighted"]
-    return factorization
+    return _unweighted(basis) if basis.columns.shape[2] > 1 else _shared_unweighted(basis)
+
+
+def _unweighted(basis: Basis) -> Factorization:
+    return _factorize(basis, np.ones((basis.columns.shape[1], 1)), None)
+
+
+# Every batch of complete genes needs the same factors, if the genes share their design.
+_shared_unweighted = lru_cache(maxsize=8)(_unweighted)
 
 
 def gram_matrices(columns: FloatArray, weights: FloatArray) -> FloatArray:

@@ -1,4 +1,4 @@
-"""A cache-sized block of genes, evaluated and checked: what every kernel starts from."""
+"""A cache-sized batch of genes, evaluated and checked: what every kernel starts from."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -13,7 +13,7 @@ from tidygene.formula.evaluate import check_finite, evaluate
 from tidygene.formula.functions import numbers
 from tidygene.formula.parse import Formula
 from tidygene.formula.syntax import Atom
-from tidygene.formula.values import NumericColumns, Variables, masked, missing
+from tidygene.formula.values import Variables, masked, missing
 
 _LARGEST_OFFSET = 100
 
@@ -57,7 +57,7 @@ class Fault(Enum):
 
 
 class FaultyCells(Exception):
-    """Raised by one block. The pass that catches it counts the fault over all genes."""
+    """Raised by one batch. The pass that catches it counts the fault over all genes."""
 
     def __init__(self, fault: Fault, mask: BoolArray) -> None:
         super().__init__(fault, mask)
@@ -71,19 +71,19 @@ def _refuse(fault: Fault, mask: BoolArray) -> None:
 
 @dataclass(frozen=True)
 class GeneBatch:
-    """Arrays are samples × genes, and must not be changed."""
+    """What a kernel takes. Its arrays are samples × genes, and must not be changed."""
 
     y: FloatArray
     """The response; NaN where it is not observed."""
     observed: BoolArray | None
-    """None if all is."""
+    """Where the response is observed, or None if it is everywhere."""
     weights: FloatArray | None
     offset: FloatArray | None
     gene_specific: Variables
     measured: FloatArray
     """The response before null covariates and zero weights are left out."""
     sums: FloatArray
-    """Of each gene's ``y``: NaN unless all is observed."""
+    """Each gene's sum of ``y``, which is NaN unless all of it is observed."""
 
     def exposure(self, library: FloatArray) -> FloatArray:
         """Each sample's library size (samples × 1), times the exponential of any offset."""
@@ -116,7 +116,7 @@ class CountRules:
 
 @dataclass(frozen=True)
 class BatchReader:
-    """Turns a stratum's cells into chunks."""
+    """Turns a stratum's values into batches."""
 
     formula: Formula
     shared: Variables
@@ -124,19 +124,19 @@ class BatchReader:
     weights: str | None = None
     counts: CountRules | None = None
 
-    def batch(self, cells: GeneValues) -> GeneBatch:
+    def batch(self, values: GeneValues) -> GeneBatch:
         """Evaluate the response, weights and offset of some genes."""
-        cells = cells.packed(self.kept)
-        gene_specific, gaps = self.specific_variables(cells)
-        y = self._response(cells)
+        values = values.packed(self.kept)
+        gene_specific, gaps = masked_covariates(values)
+        y = self._response(values)
         if self.counts is not None:
-            _check_counts(y, cells, gaps, self.counts)
+            _check_counts(y, values, gaps, self.counts)
         measured = y
         if gaps is not None:
             y = np.where(gaps, np.nan, y)
         weights = None
         if self.weights is not None:
-            weights = np.asarray(cells.measures[self.weights], np.float64)
+            weights = np.asarray(values.measures[self.weights], np.float64)
             if not 0 < weights.min() <= weights.max() < np.inf:
                 _refuse(Fault.WEIGHT, ~((weights >= 0) & (weights < np.inf)) & ~np.isnan(y))
                 y = np.where(weights > 0, y, np.nan)
@@ -146,27 +146,15 @@ class BatchReader:
             observed = ~np.isnan(y)
             if weights is not None:
                 weights = np.where(observed, weights, 0)
-        return GeneBatch(
-            y, observed, weights, self._offset(gene_specific), gene_specific, measured, sums
-        )
+        offset = self._offset(gene_specific)
+        return GeneBatch(y, observed, weights, offset, gene_specific, measured, sums)
 
-    def specific_variables(self, cells: GeneValues) -> tuple[Variables, BoolArray | None]:
-        """The genes' own covariates, all missing where any is, and where that is."""
-        gaps = np.logical_or.reduce(
-            [missing(variable) for variable in cells.gene_specific.values()]
-        )
-        if not gaps.any():
-            return cells.gene_specific, None
-        return {
-            name: masked(variable, gaps) for name, variable in cells.gene_specific.items()
-        }, gaps
-
-    def _response(self, cells: GeneValues) -> FloatArray:
+    def _response(self, values: GeneValues) -> FloatArray:
         atom = self.formula.response
         assert atom is not None
-        measures = {name: np.asarray(cells.measures[name], np.float64) for name in atom.variables}
-        if self.counts and self.counts.absent == "zero" and cells.absent is not None:
-            measures = {name: np.where(cells.absent, 0, m) for name, m in measures.items()}
+        measures = {name: np.asarray(values.measures[name], np.float64) for name in atom.variables}
+        if self.counts and self.counts.absent == "zero" and values.absent is not None:
+            measures = {name: np.where(values.absent, 0, m) for name, m in measures.items()}
         y = self._numbers(atom, measures)
         if all(y is not measure for measure in measures.values()):
             _refuse(Fault.UNDEFINED, np.isnan(y) & ~np.isnan(list(measures.values())).any(axis=0))
@@ -183,17 +171,26 @@ class BatchReader:
     def _numbers(self, atom: Atom, variables: Variables) -> FloatArray:
         value = evaluate(atom, variables, self.formula.functions)
         try:
-            return numbers(value if not isinstance(value, NumericColumns) else None)
+            return numbers(value)
         except TypeError:
             raise FormulaError(f"{quote(atom.label)} must be one column of numbers.") from None
 
 
+def masked_covariates(values: GeneValues) -> tuple[Variables, BoolArray | None]:
+    """Give the gene-specific covariates, all made missing where any is, and those places."""
+    covariates = values.gene_specific
+    gaps = np.logical_or.reduce([missing(variable) for variable in covariates.values()])
+    if not gaps.any():
+        return covariates, None
+    return {name: masked(variable, gaps) for name, variable in covariates.items()}, gaps
+
+
 def _check_counts(
-    y: FloatArray, cells: GeneValues, gaps: BoolArray | None, rules: CountRules
+    y: FloatArray, values: GeneValues, gaps: BoolArray | None, rules: CountRules
 ) -> None:
-    absent = np.False_ if cells.absent is None else cells.absent
-    if cells.absent is not None and rules.absent == "error":
-        _refuse(Fault.ABSENT, cells.absent)
+    absent = np.False_ if values.absent is None else values.absent
+    if values.absent is not None and rules.absent == "error":
+        _refuse(Fault.ABSENT, values.absent)
     if gaps is not None and rules.absent == "zero":
         _refuse(Fault.ABSENT_COVARIATE, gaps & absent)
     if not y.min() >= 0:

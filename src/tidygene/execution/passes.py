@@ -1,130 +1,114 @@
-"""Run a kernel over all genes of a stratum: in blocks, on threads, and part by part."""
+"""Run a kernel over all genes of a stratum: part by part, in batches, on threads."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tidygene.data.dataset import reading
+from tidygene.data.convert import reading
 from tidygene.data.memory import InMemoryPart
 from tidygene.data.roles import GROUP, list_keys, pick
-from tidygene.data.stratum import GeneValues, Located, Part, StratumData
+from tidygene.data.stratum import GeneValues, LocatedRows, Part, StratumData
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.errors import DataError, counted
-from tidygene.execution.batches import BatchReader, Fault, FaultyCells
+from tidygene.execution.batches import BatchReader, Fault, FaultyCells, masked_covariates
+from tidygene.execution.executors import on_executor
 from tidygene.formula.values import Variables
-from tidygene.parallel import on_executor, on_threads, thread_count
+from tidygene.parallel import Result, on_threads, thread_count
 
-Result = TypeVar("Result")
-
-# Smaller blocks would fit a nearer cache, but threads then lose more in waiting for the GIL.
+# Smaller batches would fit a nearer cache, but threads then lose more in waiting for the GIL.
 BLOCK_CELLS = 250_000
 _SMALLEST_BATCH, _MOST_CELLS = 48, 2_000_000
 
-
-@dataclass(frozen=True)
-class Workers:
-    """A user's executor, which a pickled fit leaves behind."""
-
-    executor: Executor | None = None
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Workers, ()
+PerGene = Sequence[NDArray[Any]]
+"""Arrays whose last axis is genes."""
 
 
-class Checksums:
-    """Each gene's checksums from its first reading, against which later ones are compared."""
-
-    def __init__(self) -> None:
-        self.first: FloatArray | None = None
-
-    def check(self, part: Part, genes: range, now: FloatArray) -> None:
-        """Refuse values of these genes of a part that differ from the first reading."""
-        if self.first is not None:
-            part.check_unchanged(self.first[:, genes.start : genes.stop], now)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Passes:
-    """The genes of one stratum, as something to map kernels over."""
+    """Maps kernels over the genes of one stratum, and sees that each pass reads the same values."""
 
     data: StratumData
     reader: BatchReader
     sample_keys: tuple[str, ...]
-    workers: Workers
+    executor: Executor | None
     gene_cells: int
     """About how many numbers a kernel holds for each gene."""
-    checksums: Checksums = field(default_factory=Checksums)
+    checksums: FloatArray | None = None
+    """Columns × genes, as the first pass found them."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled fit leaves its executor behind."""
+        return vars(self) | {"executor": None}
 
     def map(self, kernel: Callable[..., Result], *per_gene: NDArray[Any]) -> Result:
-        """Call ``kernel(chunk, *its part of per_gene)`` on each block, and join along genes.
+        """Call ``kernel(batch, *its genes of per_gene)`` on each batch, and join along genes.
 
-        A kernel gives arrays, or tuples and lists of them, and is picklable.
+        A kernel gives arrays, or tuples, lists and dicts of them, and is picklable.
         """
         try:
-            return self._run(partial(_on_chunk, self.reader, kernel), per_gene)
+            return self._run(partial(_on_batch, self.reader, kernel), per_gene)
         except FaultyCells as error:
-            raise self._explain(error.fault) from None
+            raise self._fault_error(error.fault) from None
 
     def map_located(
-        self, kernel: Callable[..., Result], located: Located, *per_gene: NDArray[Any]
+        self, kernel: Callable[..., Result], part: Part, located: LocatedRows, per_gene: PerGene
     ) -> Result:
-        """The same, on the values that were loaded with some of the input's rows."""
-        part = next(part for part in self.data.parts if located.genes.start in part.genes)
-        self.checksums.check(part, located.genes, part.checksums(located.cells))
-        arrays = [array[..., located.genes.start : located.genes.stop] for array in per_gene]
-        job = partial(_on_chunk, self.reader, kernel)
-        return _in_blocks(job, self.gene_cells, located.cells, arrays)
+        """Map over the values that were loaded with some of a part's rows."""
+        self._check(part, located.genes, part.checksums(located.values))
+        job = partial(_on_batch, self.reader, kernel)
+        return _in_batches(job, self.gene_cells, located.values, _cut(per_gene, located.genes))
 
     def only(self, chosen: BoolArray) -> "Passes":
-        """Some of the genes, held in memory for repeated passes."""
-        cells = self._run(GeneValues.of_genes, [chosen])
-        held = InMemoryPart(range(cells.genes), cells)
-        data = replace(self.data, genes=self.data.genes.filter(chosen), parts=[held])
-        return replace(self, data=data, workers=Workers(), checksums=Checksums())
+        """Hold some of the genes in memory, for repeated passes."""
+        values = self._run(GeneValues.of_genes, [chosen])
+        parts = [InMemoryPart(range(values.genes), values)]
+        data = replace(self.data, genes=self.data.genes.filter(chosen), parts=parts)
+        return replace(self, data=data, executor=None, checksums=None)
 
     def specific_variables(self, most: int | None = None) -> Iterator[Variables]:
-        """The covariates that differ between genes, a part at a time."""
+        """Give the gene-specific covariates of each part, or of its first ``most`` genes."""
         for part in self.data.parts:
-            with reading():
-                cells = part.load()
-            gene_specific = GeneValues(cells.genes, {}, cells.gene_specific, None).window(
-                0, most or cells.genes
-            )
-            yield self.reader.specific_variables(gene_specific.packed(self.reader.kept))[0]
+            covariates = replace(_load(part), measures={}).window(0, most or len(part.genes))
+            yield masked_covariates(covariates.packed(self.data.kept))[0]
 
-    def _run(self, job: Callable[..., Result], per_gene: Sequence[NDArray[Any]]) -> Result:
-        parts, executor = self.data.parts, self.workers.executor
-        if executor is not None:
+    def _run(self, job: Callable[..., Result], per_gene: PerGene) -> Result:
+        parts = self.data.parts
+        if self.executor is not None:
             pieces = self.data.genes.height * self.gene_cells // _MOST_CELLS + 2
             parts = [piece for part in parts for piece in part.split(pieces)]
-        tasks = [(p, [a[..., p.genes.start : p.genes.stop] for a in per_gene]) for p in parts]
+        tasks = [(part, _cut(per_gene, part.genes)) for part in parts]
         run = partial(_on_part, job, self.gene_cells)
-        largest = max(len(part.genes) for part in parts) * self.gene_cells
-        if executor is None and len(parts) > 2 * thread_count() and largest < 4 * _MOST_CELLS:
-            done = on_threads(run, tasks)  # so that one part is read while another is fitted
+        if self.executor is not None:
+            done = on_executor(run, tasks, self.executor)
         else:
-            done = on_executor(run, tasks, executor)
+            # Many small parts take a thread each, so that one is read while another is fitted.
+            small = max(len(part.genes) for part in parts) * self.gene_cells < 4 * _MOST_CELLS
+            done = on_threads(run, tasks, small and len(parts) > 2 * thread_count())
         for part, (checksums, _) in zip(parts, done, strict=True):
-            self.checksums.check(part, part.genes, checksums)
-        if self.checksums.first is None:
-            self.checksums.first = np.hstack([checksums for checksums, _ in done])
+            self._check(part, part.genes, checksums)
+        if self.checksums is None:
+            self.checksums = np.hstack([checksums for checksums, _ in done])
         joined: Result = _join([result for _, result in done])
         return joined
 
-    def _explain(self, fault: Fault) -> DataError:
+    def _check(self, part: Part, genes: range, checksums: FloatArray) -> None:
+        if self.checksums is not None:
+            part.check_unchanged(self.checksums[:, genes.start : genes.stop], checksums)
+
+    def _fault_error(self, fault: Fault) -> DataError:
+        """Count a fault over all genes, and name some of the places that have it."""
         counts, samples = self._run(partial(_find, self.reader, fault), ())
         genes = np.flatnonzero(counts)
-        examples = self.data.key[np.zeros(len(genes), int)].hstack(self.data.genes[genes])
-        examples = examples.hstack(pick(self.data.sheet.table, self.sample_keys)[samples[genes]])
-        where = (
-            f", such as {list_keys(examples, 3)}" if examples.columns not in ([], [GROUP]) else ""
-        )
+        places = self.data.key[np.zeros(len(genes), int)].hstack(self.data.genes[genes])
+        places = places.hstack(pick(self.data.samples, self.sample_keys)[samples[genes]])
+        where = "" if places.columns in ([], [GROUP]) else f", such as {list_keys(places, 3)}"
         problem, remedy = fault.value
         return DataError(
             f"{problem} in {counted(int(counts.sum()), 'place')} of "
@@ -132,54 +116,62 @@ class Passes:
         )
 
 
-def _on_chunk(
-    reader: BatchReader, kernel: Callable[..., Result], cells: GeneValues, *arrays: Any
+def _on_batch(
+    reader: BatchReader, kernel: Callable[..., Result], values: GeneValues, *arrays: Any
 ) -> Result:
-    return kernel(reader.batch(cells), *arrays)
+    return kernel(reader.batch(values), *arrays)
 
 
-def _find(reader: BatchReader, fault: Fault, cells: GeneValues) -> tuple[IntArray, IntArray]:
-    """How often each gene has the fault, and in which sample first."""
+def _find(reader: BatchReader, fault: Fault, values: GeneValues) -> tuple[IntArray, IntArray]:
+    """Find how often each gene has the fault, and in which sample first."""
     try:
-        reader.batch(cells)
+        reader.batch(values)
     except FaultyCells as error:
         if error.fault is fault:
             return error.mask.sum(axis=0), error.mask.argmax(axis=0)
-    return np.zeros(cells.genes, int), np.zeros(cells.genes, int)
+    return np.zeros(values.genes, int), np.zeros(values.genes, int)
+
+
+def _load(part: Part) -> GeneValues:
+    with reading("Reading the lazy query again, whose files must stay as they are,"):
+        return part.load()
 
 
 def _on_part(
-    job: Callable[..., Result], gene_cells: int, task: tuple[Part, list[NDArray[Any]]]
+    job: Callable[..., Result], gene_cells: int, task: tuple[Part, PerGene]
 ) -> tuple[FloatArray, Result]:
-    with reading("Reading the lazy query again, whose files must stay as they are,"):
-        cells = task[0].load()
-    return _in_blocks(partial(_with_checksums, task[0], job), gene_cells, cells, task[1])
+    """Load a part and run the job, on whichever worker has the task. Checksums come first."""
+    part, per_gene = task
+
+    def with_checksums(values: GeneValues, *arrays: Any) -> tuple[FloatArray, Result]:
+        return part.checksums(values), job(values, *arrays)
+
+    return _in_batches(with_checksums, gene_cells, _load(part), per_gene)
 
 
-def _with_checksums(
-    part: Part, job: Callable[..., Result], cells: GeneValues, *arrays: NDArray[Any]
-) -> tuple[FloatArray, Result]:
-    return part.checksums(cells), job(cells, *arrays)
-
-
-def _in_blocks(
-    job: Callable[..., Result], gene_cells: int, cells: GeneValues, arrays: Sequence[NDArray[Any]]
+def _in_batches(
+    job: Callable[..., Result], gene_cells: int, values: GeneValues, per_gene: PerGene
 ) -> Result:
     size = max(BLOCK_CELLS // gene_cells, min(_SMALLEST_BATCH, _MOST_CELLS // gene_cells), 1)
-    blocks = -(-cells.genes // size)
-    if blocks > 1:
-        blocks = min(blocks + -blocks % thread_count(), cells.genes)
-    edges = [cells.genes * i // blocks for i in range(blocks + 1)]
+    batches, threads = math.ceil(values.genes / size), thread_count()
+    if batches > 1:  # Every thread gets the same number.
+        batches = min(threads * math.ceil(batches / threads), values.genes)
+    edges = [values.genes * i // batches for i in range(batches + 1)]
 
-    def run(block: tuple[int, int]) -> Result:
-        return job(cells.window(*block), *(array[..., slice(*block)] for array in arrays))
+    def run(genes: range) -> Result:
+        with np.errstate(all="ignore"):  # as in `working`, which does not reach other processes
+            return job(values.window(genes.start, genes.stop), *_cut(per_gene, genes))
 
-    joined: Result = _join(on_threads(run, list(pairwise(edges))))
+    joined: Result = _join(on_threads(run, [range(*pair) for pair in pairwise(edges)]))
     return joined
 
 
+def _cut(per_gene: PerGene, genes: range) -> PerGene:
+    return [array[..., genes.start : genes.stop] for array in per_gene]
+
+
 def _join(results: list[Any]) -> Any:
-    """Blocks' results as one, along the axis of genes."""
+    """Join the results of several batches, along the axis of genes."""
     first = results[0]
     if len(results) == 1 or first is None:
         return first
@@ -191,3 +183,6 @@ def _join(results: list[Any]) -> Any:
         return {name: _join([result[name] for result in results]) for name in first}
     fields = [_join(list(values)) for values in zip(*results, strict=True)]
     return type(first)(*fields) if hasattr(first, "_fields") else type(first)(fields)
+
+
+Workers = type(None)  # TEMPORARY, until expressions pass None.

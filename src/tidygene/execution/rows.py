@@ -1,69 +1,49 @@
 """Put values for each gene and sample beside the input rows that they belong to."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from polars.io.plugins import register_io_source
 
-from tidygene.data.dataset import Dataset, reading
-from tidygene.data.stratum import Located, StratumData
-from tidygene.engine.arrays import BoolArray
+from tidygene.data.convert import reading
+from tidygene.data.dataset import Dataset
+from tidygene.data.stratum import LocatedRows, Part, StratumData
+from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.execution.passes import Passes
-from tidygene.results.protocol import Unfitted
+from tidygene.parallel import on_threads
 
 RowJob = tuple[Passes, Callable[..., dict[str, NDArray[Any]]], Sequence[NDArray[Any]]]
 """A stratum's kernel, which gives columns of samples × genes, and its arrays for each gene."""
 
 
-def _located(data: StratumData) -> Iterator[Located]:
-    with reading():
-        for part in data.parts:
-            yield from part.locate()
+class _Piece(NamedTuple):
+    """Some input rows' numbers, whatever columns were read with them, and their new columns."""
 
-
-def _pieces(
-    jobs: Sequence[RowJob | Unfitted], names: Sequence[str]
-) -> Iterator[tuple[NDArray[Any], pl.DataFrame, pl.DataFrame]]:
-    """For each part: its rows' numbers, any columns that had to be read, and the new columns."""
-    for job in jobs:
-        data = job.data if isinstance(job, Unfitted) else job[0].data
-        for located in _located(data):
-            if isinstance(job, Unfitted):
-                added = [pl.Series(n, dtype=pl.Float64).clear(len(located.row)) for n in names]
-            else:
-                passes, kernel, arrays = job
-                matrices = passes.map_located(kernel, located, *arrays)
-                added = located.columns({name: matrices[name] for name in names}, data.sheet.kept)
-            yield located.row, located.frame, pl.DataFrame(added)
+    numbers: IntArray
+    frame: pl.DataFrame
+    added: pl.DataFrame
 
 
 def beside_input(
-    dataset: Dataset, jobs: Sequence[RowJob | Unfitted], names: Sequence[str]
+    dataset: Dataset, jobs: Sequence[RowJob | object], names: Sequence[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The input's rows in their order, and the new columns. An unfitted stratum gets nulls."""
-    numbers, frames, columns = zip(*_pieces(jobs, names), strict=True)
-    rows, frame, added = np.concatenate(numbers), pl.concat(frames), pl.concat(columns)
-    if (rows[1:] < rows[:-1]).any():
-        order = np.argsort(rows)
-        rows, frame, added = rows[order], frame[order], added[order]
-    return (frame if dataset.held is None else dataset.rows(rows)), added
+    """Give the input's rows in their order, and the new columns. An unfitted stratum gets nulls."""
+    return _in_input_order(dataset, _pieces(dataset, jobs, names))
 
 
 def beside_input_lazily(
-    dataset: Dataset, jobs: Sequence[RowJob | Unfitted], names: Sequence[str]
+    dataset: Dataset, jobs: Sequence[RowJob | object], names: Sequence[str]
 ) -> pl.LazyFrame:
-    """The same in one frame, made a part at a time as the query runs."""
-    if dataset.held is not None:
-        return pl.DataFrame.hstack(*beside_input(dataset, jobs, names)).lazy()
+    """Give the same in one frame, which is made a batch at a time as the query runs."""
 
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
-        for _numbers, frame, added in _pieces(jobs, names):
-            frame = frame.hstack(added)
+        for pieces in dataset.rows.in_batches(_pieces(dataset, jobs, names)):
+            frame = pl.DataFrame.hstack(*_in_input_order(dataset, pieces))
             if rows is not None:
                 frame = frame.head(rows)
                 rows -= frame.height
@@ -77,16 +57,62 @@ def beside_input_lazily(
 
 
 def rows_of_genes(dataset: Dataset, chosen: Sequence[BoolArray | None]) -> pl.DataFrame:
-    """The input's rows, in their order, for the chosen genes of each stratum (None for all)."""
-    numbers, frames = [], []
+    """Give the input's rows, in their order, for each stratum's chosen genes (None for all)."""
+    pieces = []
     for data, mask in zip(dataset.strata, chosen, strict=True):
-        for located in _located(data):
+        for _, located in _located(data):
             kept = np.ones(len(located.row), bool)
             if mask is not None:
                 kept = mask[located.genes.start : located.genes.stop][located.gene]
-            numbers.append(located.row[kept])
-            frames.append(located.frame.filter(kept))
-    rows = np.concatenate(numbers)
-    if dataset.held is None:
-        return pl.concat(frames)[np.argsort(rows)]
-    return dataset.rows(np.sort(rows))
+            frame = located.frame.filter(kept)
+            pieces.append(_Piece(located.row[kept], frame, pl.DataFrame(height=frame.height)))
+    return _in_input_order(dataset, pieces)[0]
+
+
+def _located(data: StratumData) -> Iterator[tuple[Part, LocatedRows]]:
+    with reading():
+        yield from ((part, located) for part in data.parts for located in part.locate())
+
+
+def _pieces(
+    dataset: Dataset, jobs: Sequence[RowJob | object], names: Sequence[str]
+) -> Iterator[_Piece]:
+    for data, job in zip(dataset.strata, jobs, strict=True):
+        for part, located in _located(data):
+            if not isinstance(job, tuple):
+                added = [pl.Series(n, dtype=pl.Float64).clear(len(located.row)) for n in names]
+            else:
+                passes, kernel, arrays = job
+                matrices = passes.map_located(kernel, part, located, arrays)
+                added = _by_row({name: matrices[name] for name in names}, located, data.kept)
+            yield _Piece(located.row, located.frame, pl.DataFrame(added))
+
+
+def _by_row(
+    matrices: Mapping[str, FloatArray], located: LocatedRows, kept: IntArray | None
+) -> list[pl.Series]:
+    """Take each row's value from matrices of kept samples × genes; null in other samples."""
+    sample = located.sample.astype(np.intp)
+    if kept is not None:
+        position = np.full(max(sample.max(), kept.max()) + 1, -1)
+        position[kept] = np.arange(len(kept))
+        sample = position[sample]
+    place, gaps = sample * len(located.genes) + located.gene, np.flatnonzero(sample < 0)
+
+    def column(name: str) -> pl.Series:
+        values = matrices[name].take(place)
+        values[gaps] = np.nan
+        return pl.Series(name, values, nan_to_null=bool(np.isnan(values.sum())))
+
+    return on_threads(column, list(matrices))
+
+
+def _in_input_order(
+    dataset: Dataset, pieces: Iterable[_Piece]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    numbers, frames, columns = zip(*pieces, strict=True)
+    rows, frame, added = np.concatenate(numbers), pl.concat(frames), pl.concat(columns)
+    if (rows[1:] < rows[:-1]).any():
+        order = np.argsort(rows, kind="stable")  # which merges the pieces' ascending runs
+        rows, frame, added = rows[order], frame[order], added[order]
+    return dataset.rows.at(rows, frame), added

@@ -1,8 +1,7 @@
 """The steps that every model starts with: read the data, and build each stratum's design."""
 
-import pickle
 from collections.abc import Callable
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
@@ -18,10 +17,11 @@ from tidygene.design.matrix import MOST_COEFFICIENTS, Design, Samples
 from tidygene.engine.arrays import BoolArray
 from tidygene.errors import ArgumentError, DesignError, quote
 from tidygene.execution.batches import BatchReader, CountRules, GeneBatch
-from tidygene.execution.passes import Passes, Workers
+from tidygene.execution.executors import check_executor
+from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Formula
 from tidygene.models import cautions
-from tidygene.results.protocol import StratumFit, Unfitted
+from tidygene.results.protocol import Unfitted
 
 Aliased = Literal["null", "drop"]
 Result = TypeVar("Result")
@@ -38,7 +38,7 @@ class Analysis:
     weights: str | None
     block: str | None
     drops: bool
-    workers: Workers
+    executor: Executor | None
 
     @classmethod
     def read(
@@ -60,7 +60,7 @@ class Analysis:
             if name is not None and not isinstance(name, str):
                 raise ArgumentError(f"{argument} must be the name of a column, not {name!r}.")
         if executor is not None:
-            _check_executor(executor, formula, isinstance(data, pl.LazyFrame))
+            check_executor(executor, formula.functions, isinstance(data, pl.LazyFrame))
         assert formula.response is not None
         measures = [*formula.response.variables, *([] if weights is None else [weights])]
         blocks = {block} - {None, *formula.covariates}
@@ -76,7 +76,7 @@ class Analysis:
                 f"{MOST_COEFFICIENTS:,} coefficients. Remove it from one of the two."
             )
         dataset = Dataset.read(data, roles, in_parts=executor is not None)
-        return cls(formula, dataset, weights, block, aliased == "drop", Workers(executor))
+        return cls(formula, dataset, weights, block, aliased == "drop", executor)
 
     def needs_samples(self, what: str) -> None:
         """Refuse to go on without ``sample`` and ``by``."""
@@ -118,8 +118,6 @@ class Analysis:
             raise DesignError(cautions.why_unfitted(unfitted))
         cautions.of_left_out(self.dataset)
         cautions.of_unfitted(unfitted)
-        strata = [result for result in results if isinstance(result, StratumFit)]
-        cautions.of_shallow_samples(strata, self.dataset.roles.sample)
         if warns_of_design:
             cautions.of_designs(designs, len(strata_data), needs_replicates)
         return results
@@ -128,17 +126,17 @@ class Analysis:
         return Design.build(self.formula, samples, self.drops, absorbs=self.block is None)
 
     def _prepare(self, data: StratumData, counts: CountRules | None) -> tuple[Passes, Design]:
-        sheet, samples = data.sheet, data.sheet.table.height
+        samples, roles = data.samples.height, self.dataset.roles
         if not samples:
             raise DesignError(
-                f"Every sample has a null in {with_gaps(sheet.left_out)}, so none is left "
+                f"Every sample has a null in {with_gaps(data.left_out)}, so none is left "
                 "to fit. Check the join that added it, or remove it from the formula."
             )
-        reader = BatchReader(self.formula, sheet.variables, sheet.kept, self.weights, counts)
-        passes = Passes(data, reader, self.dataset.roles.sample, self.workers, samples)
-        has_specific = len(sheet.variables) < len(self.dataset.roles.covariates)
+        reader = BatchReader(self.formula, data.shared, data.kept, self.weights, counts)
+        passes = Passes(data, reader, roles.sample, self.executor, samples)
+        has_specific = bool(roles.gene_specific(data.samples))
         probe = next(passes.specific_variables(_PROBED_GENES)) if has_specific else {}
-        variables = Samples(samples, sheet.variables, probe, passes.specific_variables)
+        variables = Samples(samples, data.shared, probe, passes.specific_variables)
         design = self._design(variables)
         if not design.labels:
             raise DesignError(f"{quote(self.formula.text)} has no coefficient to estimate.")
@@ -158,26 +156,3 @@ def _no_data(formula: Formula) -> DesignError:
         f"No gene has any value of {quote(formula.response.label)}: it is null or NaN, or has no "
         "weight, in every row. Check the join or the cast that made it."
     )
-
-
-def _check_executor(executor: Executor, formula: Formula, reads: bool) -> None:
-    if not isinstance(executor, Executor):
-        raise ArgumentError(
-            f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}. "
-            "From a Dask client, pass client.get_executor()."
-        )
-    if not isinstance(executor, ProcessPoolExecutor):
-        return
-    context = getattr(executor, "_mp_context", None)  # there is no public way to ask
-    if reads and context is not None and context.get_start_method() == "fork":
-        raise ArgumentError(
-            "polars hangs in a forked process, so these workers could not read the query. Start "
-            'them with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
-        )
-    try:
-        pickle.dumps(formula.functions)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise ArgumentError(
-            f"functions= cannot be sent to other processes ({error}). Define each at the top of "
-            "a module, with def."
-        ) from error

@@ -10,20 +10,22 @@ from tidygene.data.roles import list_keys, pick, with_gaps
 from tidygene.design.matrix import Design
 from tidygene.errors import among, counted, listing, warn
 from tidygene.formula.syntax import Atom
-from tidygene.results.protocol import StratumFit, Unfitted
+from tidygene.results.protocol import Unfitted
 
 _MOST_REASONS = 5
 
 
 def of_left_out(dataset: Dataset) -> None:
     """Samples, and single rows, that a null covariate leaves out."""
-    roles, sheets, parts = dataset.roles, [data.sheet for data in dataset.strata], []
-    if tables := [sheet.left_out for sheet in sheets if sheet.left_out.height]:
+    roles, strata, parts = dataset.roles, dataset.strata, []
+    if tables := [data.left_out for data in strata if data.left_out.height]:
         samples = pl.concat(tables, how="diagonal")
         which = f": {list_keys(pick(samples, roles.sample))}" if roles.sample else ""
         what = counted(samples.height, "sample" if roles.sample or roles.by else "row")
         parts.append(f"{what} with a null in {with_gaps(*tables)}{which}")
-    specific = [name for name in roles.covariates if any(name not in s.variables for s in sheets)]
+    specific = [
+        name for name in roles.covariates if any(name not in data.shared for data in strata)
+    ]
     if specific and (rows := dataset.null_covariates(specific)).height:
         which = f": {list_keys(pick(rows, roles.keys))}" if roles.sample else ""
         parts.append(
@@ -101,7 +103,3 @@ def of_repeats(dataset: Dataset) -> None:
             f"{counted(genes.height, 'gene')} with a multiple of the usual number of rows may "
             f"be several probes under one name: {list_keys(genes)}. Pass sample= to check."
         )
-
-
-def of_shallow_samples(strata: Sequence[StratumFit], keys: Sequence[str]) -> None:
-    """TEMPORARY"""

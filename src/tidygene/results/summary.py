@@ -8,7 +8,6 @@ from html import escape
 import numpy as np
 import polars as pl
 
-from tidygene.data.memory import InMemoryPart
 from tidygene.data.roles import Roles, list_keys, pick, with_gaps
 from tidygene.engine.arrays import IntArray
 from tidygene.engine.status import Status
@@ -18,7 +17,6 @@ from tidygene.results.protocol import Description, StratumFit, Unfitted
 _MOST_VARIABLES = 10
 _MOST_CHARACTERS = 500
 _WIDTH = 100
-_GENES_AT_ONCE = 1_000
 
 
 def as_text(summary: Description) -> str:
@@ -126,7 +124,7 @@ def _confounded(strata: Sequence[StratumFit]) -> Iterator[str]:
 def _left_out(
     strata: Sequence[StratumFit], unfitted: Sequence[Unfitted], roles: Roles
 ) -> Iterator[str]:
-    sheets = [s.data.sheet.left_out for s in strata if s.data.sheet.left_out.height]
+    sheets = [s.data.left_out for s in strata if s.data.left_out.height]
     if sheets:
         samples = pl.concat(sheets, how="diagonal_relaxed")
         count = counted(samples.height, "sample" if roles.sample else "row")
@@ -143,7 +141,7 @@ def _left_out(
         if roles.sample:
             cells += rows * stratum.data.genes.height
             if stratum.summary.nobs.max() < rows and len(places := _empty_samples(stratum)):
-                names = pick(stratum.data.sheet.table, roles.sample)[places]
+                names = pick(stratum.data.samples, roles.sample)[places]
                 empty += [(*(key[0] for key in stratum.data.key), *row) for row in names.rows()]
         else:
             cells += int(np.minimum(stratum.data.rows, rows).sum())
@@ -157,20 +155,12 @@ def _left_out(
 
 
 def _empty_samples(stratum: StratumFit) -> IntArray:
-    """The samples whose response is null in every gene, unless that takes reading files."""
-    response, kept = stratum.design.formula.response, stratum.data.sheet.kept
+    """Find the samples whose response is null in every gene, unless that takes reading files."""
+    response, data = stratum.design.formula.response, stratum.data
     assert response is not None
-    places = np.arange(stratum.design.samples)
-    for part in stratum.data.parts:
-        if not isinstance(part, InMemoryPart):
-            return places[:0]
-        measures = part.load().measures
-        # A sample drops out at its first value, so little beyond the first block is looked at.
-        for start in range(0, len(part.genes), _GENES_AT_ONCE):
-            block = (places if kept is None else kept[places], slice(start, start + _GENES_AT_ONCE))
-            gaps = np.isnan(np.sum([measures[name][block] for name in response.variables], axis=0))
-            places = places[gaps.all(axis=1)]
-    return places
+    empty = set.intersection(*(part.empty_samples(response.variables) for part in data.parts))
+    used = np.arange(data.samples.height) if data.kept is None else data.kept
+    return np.flatnonzero(np.isin(used, list(empty)))
 
 
 def _statuses(strata: Sequence[StratumFit], unfitted: Sequence[Unfitted]) -> Iterator[str]:

@@ -8,20 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tidygene.data.changes import (
-    QUERY_ROUNDING,
-    ROUNDING,
-    FileStamps,
-    changed_query,
-    checksums_agree,
-    checksums_by_sample,
-    checksums_in_any_order,
-)
+from tidygene.data import changes
+from tidygene.data.changes import FileStamps, changed_query
 from tidygene.data.keys import positions_in, rank_within
 from tidygene.data.layout import Order
 from tidygene.data.lazy.collect import ValueCollector
-from tidygene.data.roles import Roles, columns_of, pick, select
-from tidygene.data.stratum import GeneValues, Located, Part
+from tidygene.data.roles import Roles, matching, pick
+from tidygene.data.stratum import GeneValues, LocatedRows, Part
 from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.parallel import on_threads
 
@@ -40,6 +33,10 @@ class Tile:
     order: Order | None
     """The slower key, if the rows are a matrix. Then they are read without their keys."""
 
+    def among(self, genes: range) -> IntArray:
+        """Find which of its genes are in this range."""
+        return np.flatnonzero((self.genes >= genes.start) & (self.genes < genes.stop))
+
 
 @dataclass(frozen=True)
 class LazyPart:
@@ -49,29 +46,32 @@ class LazyPart:
     query: pl.LazyFrame
     files: FileStamps
     roles: Roles
-    gene_specific: tuple[str, ...]
     stratum: pl.DataFrame
     gene_keys: pl.DataFrame
     samples: pl.DataFrame
-    """Their keys, and the covariates that genes share."""
+    """The samples' keys, and the covariates that genes share."""
     tiles: Sequence[Tile]
     rows: IntArray
-    """How many each gene has."""
+    """How many rows each gene has."""
 
     def split(self, pieces: int) -> Sequence[Part]:
         """A worker reads a whole part."""
         return [self]
 
-    def checksums(self, cells: GeneValues) -> FloatArray:
+    def empty_samples(self, measures: Sequence[str]) -> set[int]:
+        """Nothing is known of the values until they are read."""
+        return set()
+
+    def checksums(self, values: GeneValues) -> FloatArray:
         """Without a sample key, a gene's values come in the query's order, which may vary."""
         if not self.roles.sample and self.tiles[0].rows is None:
-            return checksums_in_any_order(cells.columns())
-        return checksums_by_sample(cells.columns())
+            return changes.checksums_in_any_order(values)
+        return changes.checksums_by_sample(values)
 
     def check_unchanged(self, before: FloatArray, now: FloatArray) -> None:
         """A query that cannot be sliced may aggregate, and so round otherwise each time."""
-        rounding = QUERY_ROUNDING if self.tiles[0].rows is None else ROUNDING
-        if not checksums_agree(before, now, rounding):
+        rounding = changes.QUERY_ROUNDING if self.tiles[0].rows is None else changes.ROUNDING
+        if not changes.checksums_agree(before, now, rounding):
             raise changed_query()
 
     def load(self) -> GeneValues:
@@ -79,25 +79,28 @@ class LazyPart:
         if self.files.check():
             return self._read(self.tiles)
         by_keys = self._read([replace(self.tiles[0], rows=None, order=None)], self.samples.columns)
-        cells = self._read(self.tiles)
-        self.check_unchanged(self.checksums(by_keys), self.checksums(cells))
-        return cells
+        values = self._read(self.tiles)
+        self.check_unchanged(self.checksums(by_keys), self.checksums(values))
+        return values
 
     def _read(self, tiles: Sequence[Tile], checked: Sequence[str] = ()) -> GeneValues:
-        names = list(dict.fromkeys((*self.roles.measures, *self.gene_specific)))
-        filler, seen = self._filler(), np.zeros(len(self.genes), np.int64)
+        """Read the tiles. The ``checked`` columns are compared with the table of samples."""
+        names = dict.fromkeys([*self.roles.measures, *self.roles.gene_specific(self.samples)])
+        with_keys = dict.fromkeys([*names, *self.roles.keys, *checked])
+        collector, seen = self._collector(), np.zeros(len(self.genes), np.int64)
         for tile in tiles:
             if tile.order is None:
-                keyed = self._matching(self._slice(tile), [*names, *self.roles.keys, *checked])
-                for batch in keyed.collect_batches(chunk_size=BATCH_ROWS // 4):
-                    filler.add_rows(*self._places(batch, seen))
-        on_threads(
-            lambda tile: self._add_matrix(filler, select(self._slice(tile), names).collect(), tile),
-            [tile for tile in tiles if tile.order],
-        )
-        return self._cells(filler)
+                query = self._matching(self._slice(tile.rows)).select(*with_keys)
+                for batch in query.collect_batches(chunk_size=BATCH_ROWS // 4):
+                    collector.add_rows(*self._places(batch, seen))
 
-    def locate(self) -> Iterator[Located]:
+        def add_matrix(tile: Tile) -> None:
+            self._add_matrix(collector, self._slice(tile.rows).select(*names).collect(), tile)
+
+        on_threads(add_matrix, [tile for tile in tiles if tile.order])
+        return self._values(collector)
+
+    def locate(self) -> Iterator[LocatedRows]:
         """Read every column of these genes' rows, which take far more room than their values."""
         self.files.check()
         narrows = all(tile.order == "gene" for tile in self.tiles)
@@ -108,51 +111,39 @@ class LazyPart:
             genes, keys = self.genes[start : start + size], self.gene_keys[chosen]
             yield replace(self, genes=genes, gene_keys=keys, rows=self.rows[chosen])._located()
 
-    def _located(self) -> Located:
+    def _located(self) -> LocatedRows:
         query = self.query.with_row_index(_ROW)
         if spans := [span for tile in self.tiles if (span := self._span(tile))]:
             query = self.query[spans[0].start : spans[-1].stop].with_row_index(_ROW, spans[0].start)
-        frame = self._matching(query, query.collect_schema().names()).collect(engine="streaming")
+        frame = self._matching(query).collect(engine="streaming")
         frame, sample, gene = self._places(frame.sort(_ROW), np.zeros(len(self.genes), np.int64))
-        filler = self._filler()
-        filler.add_rows(frame, sample, gene)
-        rows, cells = frame[_ROW].to_numpy(), self._cells(filler)
-        return Located(self.genes, frame.drop(_ROW), rows, gene, sample, cells)
-
-    def _inside(self, tile: Tile) -> IntArray:
-        return np.flatnonzero((tile.genes >= self.genes.start) & (tile.genes < self.genes.stop))
+        collector = self._collector()
+        collector.add_rows(frame, sample, gene)
+        rows, values = frame[_ROW].to_numpy(), self._values(collector)
+        return LocatedRows(self.genes, values, frame.drop(_ROW), rows, gene, sample)
 
     def _span(self, tile: Tile) -> range | None:
         """The tile's rows that can be these genes'."""
         if tile.order != "gene" or tile.rows is None:
             return tile.rows
-        inside, samples = self._inside(tile), len(tile.samples)
+        inside, samples = tile.among(self.genes), len(tile.samples)
         return tile.rows[inside[0] * samples : (inside[-1] + 1) * samples] if len(inside) else None
 
-    def _filler(self) -> ValueCollector:
+    def _collector(self) -> ValueCollector:
         order: Literal["C", "F"] = "C" if self.tiles[0].order == "sample" else "F"
-        return ValueCollector(
-            self.roles,
-            self.gene_specific,
-            pick(self.samples, self.roles.sample),
-            self.gene_keys,
-            order,
-        )
+        return ValueCollector(self.roles, self.samples, self.gene_keys, order)
 
-    def _cells(self, filler: ValueCollector) -> GeneValues:
-        if filler.rows != self.rows.sum():
+    def _values(self, collector: ValueCollector) -> GeneValues:
+        if collector.rows != self.rows.sum():
             raise changed_query()
-        return filler.cells()
+        return collector.values()
 
-    def _slice(self, tile: Tile) -> pl.LazyFrame:
-        return self.query if tile.rows is None else self.query[tile.rows.start : tile.rows.stop]
+    def _slice(self, rows: range | None) -> pl.LazyFrame:
+        return self.query if rows is None else self.query[rows.start : rows.stop]
 
-    def _matching(self, query: pl.LazyFrame, names: list[str]) -> pl.LazyFrame:
-        """At least the rows of these genes. polars skips the row groups that cannot match."""
-        wanted = [*self.stratum, *self.gene_keys]
-        keys = columns_of(query, [column.name for column in wanted])
-        tests = [key.is_in(c.unique().implode()) for key, c in zip(keys, wanted, strict=True)]
-        return select(query.filter(*tests) if tests else query, list(dict.fromkeys(names)))
+    def _matching(self, query: pl.LazyFrame) -> pl.LazyFrame:
+        """Keep at least the rows of these genes."""
+        return matching(query, [*self.stratum, *self.gene_keys])
 
     def _places(
         self, frame: pl.DataFrame, seen: IntArray
@@ -162,9 +153,8 @@ class LazyPart:
         if (gene < 0).any():
             frame, gene = frame.filter(gene >= 0), gene[gene >= 0]
         if self.roles.sample:
-            sample = positions_in(
-                pick(self.samples, self.roles.sample), pick(frame, self.roles.sample)
-            )
+            keys = self.roles.sample
+            sample = positions_in(pick(self.samples, keys), pick(frame, keys))
         else:
             sample = seen[gene] + rank_within(gene)
             seen += np.bincount(gene, minlength=len(seen))
@@ -175,11 +165,11 @@ class LazyPart:
                 raise changed_query()
         return frame, sample, gene
 
-    def _add_matrix(self, filler: ValueCollector, frame: pl.DataFrame, tile: Tile) -> None:
+    def _add_matrix(self, collector: ValueCollector, frame: pl.DataFrame, tile: Tile) -> None:
         genes, samples = len(tile.genes), len(tile.samples)
         if frame.height != genes * samples:
             raise changed_query()
-        inside = self._inside(tile)
+        inside = tile.among(self.genes)
         sample, gene = _compact(tile.samples), _compact(tile.genes[inside] - self.genes.start)
         if not isinstance(sample, slice) and not isinstance(gene, slice):
             sample = sample[:, None]
@@ -195,14 +185,14 @@ class LazyPart:
             matrix = values.reshape(genes, samples).T if by_gene else values.reshape(samples, genes)
             return matrix[:, chosen]
 
-        filler.add(frame, (sample, gene), arrange)
+        collector.add(frame, (sample, gene), arrange)
 
 
 def _same_values(before: pl.Series, now: pl.Series) -> bool:
     """A covariate that the query computes may differ by rounding."""
     if before.equals(now) or not before.dtype.is_float():
         return before.equals(now)
-    return np.allclose(before, now, QUERY_ROUNDING, 0, equal_nan=True)
+    return np.allclose(before, now, changes.QUERY_ROUNDING, 0, equal_nan=True)
 
 
 def _compact(index: IntArray) -> slice | IntArray:

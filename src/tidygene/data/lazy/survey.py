@@ -1,5 +1,6 @@
 """One pass over a lazy query, to learn its genes and samples and where their rows are."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -14,9 +15,10 @@ from tidygene.data.layout import Order, find_layout
 from tidygene.data.lazy import scan
 from tidygene.data.lazy.plan import is_sliceable
 from tidygene.data.lazy.scan import LazyPart, Tile
-from tidygene.data.memory import Rows, sample_table, strata
-from tidygene.data.roles import Roles, pick, select, usable_rows
-from tidygene.data.stratum import Sheet, StratumData
+from tidygene.data.memory import Rows, split_strata
+from tidygene.data.roles import Roles, pick, usable_rows
+from tidygene.data.stratum import StratumData
+from tidygene.data.variables import measure
 from tidygene.engine.arrays import IntArray
 from tidygene.parallel import reporting
 
@@ -25,32 +27,31 @@ LARGE_PART_CELLS = 70_000_000
 
 
 def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> list[StratumData]:
-    """A panel for each stratum, whose parts read the query."""
+    """Describe each stratum, with parts that read the query."""
+    used, schema = query.select(roles.columns), query.collect_schema()
+    for column in used.select(roles.measures).head(100_000).collect():
+        measure(column)  # so that a response of text is refused before the long pass
     names = list(dict.fromkeys([*roles.keys, *(roles.covariates if roles.sample else ())]))
-    found: dict[str, _Stratum] = {}
-    offset, schema = 0, query.collect_schema()
     # Samples' text has few values, and as codes it is decoded and compared in half the time.
-    text = {n for n in names if schema[n] == pl.String} - {*roles.by, *roles.within}
-    surveyed = select(query, names or roles.columns).cast(
-        dict.fromkeys(text, pl.Categorical(pl.Categories.random()))
-    )
-    with reporting(-(-rows // scan.BATCH_ROWS)) as report:
-        for batch in _batches(surveyed, roles):
-            for frame, numbers in strata(batch, roles):
+    text = {name for name in names if schema[name] == pl.String} - {*roles.by, *roles.within}
+    codes = pl.col(text).cast(pl.Categorical(pl.Categories.random()))
+    found: dict[str, _StratumSurvey] = {}
+    offset = 0
+    with reporting(math.ceil(rows / scan.BATCH_ROWS)) as report:
+        for batch in _batches(used.select(names or roles.columns).with_columns(codes), roles):
+            for frame, numbers in split_strata(batch, roles):
                 key = pick(frame.head(1), roles.within)
-                found.setdefault(repr(key.rows()), _Stratum(key, roles, schema)).add(
-                    frame, numbers, offset
-                )
+                stratum = found.setdefault(repr(key.rows()), _StratumSurvey(key, roles, schema))
+                stratum.add(frame, numbers, offset)
             offset += batch.height
             report(offset // scan.BATCH_ROWS)
-    used = select(query, roles.columns)
     sliceable = is_sliceable(used)
-    strata_data = [stratum.data(query, files, sliceable) for stratum in found.values()]
-    if roles.keys and sum(data.rows.sum() for data in strata_data) < offset:
+    strata = [stratum.data(query, files, sliceable) for stratum in found.values()]
+    if roles.keys and sum(data.rows.sum() for data in strata) < offset:
         # The rows that were skipped for being null may yet have a measure.
         keyless = used.filter(pl.nth(0).is_null(), pl.any_horizontal(pl.all().is_not_null()))
         usable_rows(keyless.head(1_000).collect(), roles)
-    return strata_data
+    return strata
 
 
 def _batches(query: pl.LazyFrame, roles: Roles) -> Iterator[pl.DataFrame]:
@@ -79,7 +80,7 @@ def _last_run(keys: pl.DataFrame) -> int:
 
 
 @dataclass
-class _Register:
+class _KeyNumbering:
     """Numbers the keys of each tile in order of first appearance, many tiles at a time."""
 
     keys: pl.DataFrame | None = None
@@ -87,7 +88,7 @@ class _Register:
     numbers: list[IntArray] = field(default_factory=list)
 
     def add(self, keys: pl.DataFrame) -> int:
-        """Gives the place in ``numbers`` that these distinct keys have after `settle`."""
+        """Queue distinct keys, and give the place in ``numbers`` that `settle` fills for them."""
         if not self.waiting or not self.waiting[-1].equals(keys):
             if sum(frame.height for frame in self.waiting) > scan.BATCH_ROWS:
                 self.settle()
@@ -95,7 +96,7 @@ class _Register:
         return len(self.numbers) + len(self.waiting) - 1
 
     def settle(self) -> pl.DataFrame:
-        """Gives all keys so far."""
+        """Number the keys that are waiting, and give all keys so far."""
         known = self.waiting[0].clear() if self.keys is None else self.keys
         together = pl.concat([known, *self.waiting], rechunk=True)
         key = encode(together)
@@ -106,17 +107,17 @@ class _Register:
 
 
 @dataclass
-class _Stratum:
+class _StratumSurvey:
     """What is known so far of one stratum."""
 
     key: pl.DataFrame
     roles: Roles
     schema: pl.Schema
-    genes: _Register = field(default_factory=_Register)
-    samples: _Register = field(default_factory=_Register)
+    genes: _KeyNumbering = field(default_factory=_KeyNumbering)
+    samples: _KeyNumbering = field(default_factory=_KeyNumbering)
     tables: list[pl.DataFrame] = field(default_factory=list)
     seen: list[tuple[range, int, int, Order | None, IntArray]] = field(default_factory=list)
-    """Each tile's rows, its places in the two registers, its order, and its genes' sizes."""
+    """Each tile's rows, its places in the two numberings, its order, and its genes' sizes."""
 
     def add(self, frame: pl.DataFrame, numbers: Rows, offset: int) -> None:
         roles, order, samples = self.roles, None, pl.DataFrame(height=1)
@@ -124,7 +125,7 @@ class _Stratum:
             layout = find_layout(frame, roles)
             layout.absent(pick(frame, roles.keys))
             gene, order = layout.gene, layout.order if isinstance(numbers, range) else None
-            table = sample_table(frame, layout, roles)
+            table = layout.samples
             self.tables.append(table.cast({name: self.schema[name] for name in table.columns}))
             samples = pick(self.tables[-1], roles.sample)
         else:
@@ -134,15 +135,14 @@ class _Stratum:
         sizes = np.array([samples.height]) if order else gene.sizes()
         self.seen.append((span, *places, order, sizes.astype(np.min_scalar_type(sizes.max()))))
 
-    def _sheet(self, most_rows: int) -> tuple[pl.DataFrame, list[str]]:
-        """A row for each sample, and the covariates that are the same for every gene."""
+    def _sample_table(self, most_rows: int) -> pl.DataFrame:
+        """Give a row for each sample, with the covariates that are the same for every gene."""
         if not self.roles.sample:
-            return pl.DataFrame(height=most_rows), []
-        shared = [n for n in self.roles.covariates if all(n in t.columns for t in self.tables)]
-        table = pl.concat([pick(t, [*self.roles.sample, *shared]) for t in self.tables])
+            return pl.DataFrame(height=most_rows)
+        names = [name for name in self.tables[0].columns if all(name in t for t in self.tables)]
+        table = pl.concat([pick(table, names) for table in self.tables])
         sample = encode(pick(table, self.roles.sample))
-        shared = [name for name in shared if sample.determines(table[name])]
-        return pick(table, [*self.roles.sample, *shared])[sample.first], shared
+        return pick(table, [name for name in names if sample.determines(table[name])])[sample.first]
 
     def data(self, query: pl.LazyFrame, files: FileStamps, sliceable: bool) -> StratumData:
         roles, genes = self.roles, self.genes.settle()
@@ -154,25 +154,23 @@ class _Stratum:
             # Rows that are no matrix are found by their keys, so their range of genes is enough.
             numbers = numbers if order else np.array([numbers.min(), numbers.max()])
             tiles.append(Tile(span, numbers, self.samples.numbers[sample_place], order))
-        table, shared = self._sheet(int(rows.max()))
-        gene_specific = tuple(name for name in roles.covariates if name not in shared)
-        width = table.height * (len(roles.measures) + len(gene_specific))
+        samples = self._sample_table(int(rows.max()))
+        width = samples.height * (len(roles.measures) + len(roles.gene_specific(samples)))
         parts = [
             LazyPart(
                 genes=part,
                 query=query,
                 files=files,
                 roles=roles,
-                gene_specific=gene_specific,
                 stratum=self.key,
                 gene_keys=genes[np.arange(part.start, part.stop)],
-                samples=table,
+                samples=samples,
                 tiles=touching if sliceable else [replace(touching[0], rows=None, order=None)],
                 rows=rows[part.start : part.stop],
             )
             for part, touching in _divide(tiles, genes.height, width, sliceable)
         ]
-        return StratumData(self.key, genes, Sheet.of(table, shared, roles), parts, rows)
+        return StratumData.of(self.key, genes, rows, parts, samples, roles)
 
 
 def _divide(
@@ -185,10 +183,8 @@ def _divide(
     if sliceable and (highs - lows).sum() < 2 * genes:
         edges, cells = sorted({*lows.tolist(), genes}), 2 * scan.BATCH_ROWS
     for low, high in pairwise(edges):
-        pieces = min(-(-(high - low) * width // cells), high - low)
+        pieces = min(math.ceil((high - low) * width / cells), high - low)
         for start, stop in pairwise(low + (high - low) * i // pieces for i in range(pieces + 1)):
             near = [tiles[i] for i in np.flatnonzero((lows < stop) & (highs > start))]
-            yield (
-                range(start, stop),
-                [t for t in near if not t.order or ((t.genes >= start) & (t.genes < stop)).any()],
-            )
+            part = range(start, stop)
+            yield part, [tile for tile in near if not tile.order or len(tile.among(part))]

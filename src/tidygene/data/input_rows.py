@@ -1,0 +1,73 @@
+"""The way back from a fit to its input's rows, with all their columns."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import polars as pl
+
+from tidygene.data.changes import FileStamps, changed_query
+from tidygene.data.convert import reading
+from tidygene.data.roles import pick, with_plain_names
+from tidygene.engine.arrays import IntArray
+
+Piece = TypeVar("Piece")
+
+
+class InputRows(Protocol):
+    """An input whose parts locate their rows a piece at a time."""
+
+    def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
+        """Give the rows with these ascending numbers, of which parts have read ``located``."""
+
+    def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
+        """Group the pieces whose rows can be in memory together."""
+
+
+class ScannedRows:
+    """Rows that are too many to keep, so that each part reads its own."""
+
+    def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
+        return located
+
+    def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
+        return ([piece] for piece in pieces)
+
+
+@dataclass(frozen=True)
+class FrameRows:
+    """The rows of a frame."""
+
+    frame: pl.DataFrame
+
+    def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
+        return self.frame if len(numbers) == self.frame.height else self.frame[numbers]
+
+    def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
+        yield pieces
+
+
+@dataclass(frozen=True)
+class CollectedRows(FrameRows):
+    """The rows of a short lazy query, of which ``frame`` has only the columns that were used."""
+
+    query: pl.LazyFrame
+    files: FileStamps
+
+    def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
+        self.files.check()
+        with reading():
+            whole = self.query.collect()
+        used = pick(whole, self.frame.columns)
+        if not used.equals(self.frame):
+            # A join may give its rows in another order each time.
+            before, now = _sorting_order(self.frame), _sorting_order(used)
+            if not used[now].equals(self.frame[before]):
+                raise changed_query()
+            whole = whole[now.gather(before.arg_sort())]
+        return FrameRows(whole).at(numbers, located)
+
+
+def _sorting_order(frame: pl.DataFrame) -> pl.Series:
+    frame = with_plain_names(frame)
+    return frame.select(pl.arg_sort_by(frame.columns)).to_series()
