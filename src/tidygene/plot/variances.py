@@ -161,8 +161,8 @@ def _count_moments(
 ) -> tuple[FloatArray, FloatArray]:
     """Each gene's mean count, and its sum of squared residuals."""
     fit = model.refit(batch, dispersion, start)
-    mean = fit.counts.y.sum(axis=0) / (fit.counts.exposure > 0).sum(axis=0)
-    return mean, ((fit.counts.y - fit.mean) ** 2).sum(axis=0)
+    mean = fit.likelihood.y.sum(axis=0) / (fit.likelihood.exposure > 0).sum(axis=0)
+    return mean, ((fit.likelihood.y - fit.mean) ** 2).sum(axis=0)
 
 
 def _line(x: FloatArray, y: FloatArray) -> Line:

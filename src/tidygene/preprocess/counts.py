@@ -16,10 +16,8 @@ from tidygene.execution.batches import GeneBatch
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Functions, parse, response_only
 from tidygene.models.analysis import Analysis
-from tidygene.models.counts.newton import Counts
 from tidygene.models.libraries import Absent, Libraries, Normalize, each_with_libraries
 from tidygene.parallel import working
-from tidygene.preprocess import expressed
 from tidygene.results import tables
 from tidygene.results.protocol import Unfitted
 
@@ -66,10 +64,14 @@ def filter_expressed(
 def _is_expressed(
     design: Design, sizes: FloatArray, min_count: float, min_total: float, batch: GeneBatch
 ) -> BoolArray:
-    leverages = factorize(design.basis(batch.gene_specific), None).leverages()
-    return expressed.is_expressed(
-        np.nan_to_num(batch.measured), sizes, leverages, min_count, min_total
-    )
+    """Apply the rule of Chen, Lun and Smyth (2016) to each gene."""
+    counts = np.nan_to_num(batch.measured)
+    # One over the largest leverage is the size of the smallest group, in any design.
+    group = 1 / factorize(design.basis(batch.gene_specific), None).leverages().max(axis=0)
+    needed = np.minimum(group, 10 + 0.7 * (group - 10))
+    enough = (counts / sizes * 1e6 >= min_count / np.median(sizes) * 1e6).sum(axis=0)
+    kept: BoolArray = (enough >= needed - 1e-9) & (counts.sum(axis=0) >= min_total - 1e-9)
+    return kept
 
 
 @working("library_sizes")
@@ -89,20 +91,15 @@ def library_sizes(
     """
     analysis = Analysis.read(data, response_only(count), by, sample, within)
     analysis.needs_samples("library_sizes")
-    found = each_with_libraries(
-        analysis,
-        lambda _passes, _design, libraries: libraries,
-        normalize,
-        absent,
-        warns_of_design=False,
-    )
+
+    def columns_of(_passes: Passes, _design: Design, libraries: Libraries) -> tables.Columns:
+        return libraries.columns()
+
+    found = each_with_libraries(analysis, columns_of, normalize, absent, warns_of_design=False)
     parts = []
-    for stratum_data, libraries in zip(analysis.dataset.strata, found, strict=True):
-        keys = [
-            *tables.stratum_keys(stratum_data, stratum_data.sheet.table.height),
-            *stratum_data.sheet.table,
-        ]
-        columns = {} if isinstance(libraries, Unfitted) else libraries.columns()
+    for stratum, result in zip(analysis.dataset.strata, found, strict=True):
+        keys = [*tables.stratum_keys(stratum, stratum.sheet.table.height), *stratum.sheet.table]
+        columns = {} if isinstance(result, Unfitted) else result
         parts.append(tables.keyed(keys, [tables.series(*item) for item in columns.items()]))
     return tables.stack(parts)
 
@@ -136,5 +133,5 @@ def log_cpm(
 
 
 def _log_cpm(library: FloatArray, prior_count: float, batch: GeneBatch) -> dict[str, FloatArray]:
-    padded = Counts(batch.y, library).padded(prior_count)
-    return {"log_cpm": np.log2(padded.y * (1e6 / padded.exposure))}
+    added = prior_count * library / library.mean()
+    return {"log_cpm": np.log2((batch.y + added) * (1e6 / (library + 2 * added)))}

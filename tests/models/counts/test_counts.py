@@ -12,8 +12,8 @@ import tidygene as tg
 from tidygene.engine.basis import build_basis
 from tidygene.engine.special import digamma_remainders, log_gamma_remainder
 from tidygene.models.counts import dispersion as profile
-from tidygene.models.counts.negative_binomial import log_density, unit_deviances
-from tidygene.models.counts.newton import Counts, fit_counts
+from tidygene.models.counts.negative_binomial import NegativeBinomial
+from tidygene.models.counts.newton import Glm
 from tidygene.models.counts.quasi import DevianceMoments
 
 pytestmark = pytest.mark.filterwarnings("ignore:With under 10 residual df")
@@ -304,8 +304,8 @@ def test_no_verb_gives_nan_and_every_null_has_a_status(options, design, samples)
 @pytest.mark.parametrize("log_phi", [-8, -2, 1])
 def test_the_profile_likelihoods_derivatives(log_phi):
     basis = build_basis(np.vstack([np.ones(12), np.arange(12)]))
-    counts = Counts(simulated(low=0).T, np.ones((12, 1)))
-    below, at, above = (fit_counts(basis, counts, np.exp([log_phi + h])) for h in (-1e-3, 0, 1e-3))
+    counts = NegativeBinomial(simulated(low=0).T, np.ones((12, 1)), np.zeros(1))
+    below, at, above = (Glm(basis, counts.at(np.exp(log_phi + h))).fit() for h in (-1e-3, 0, 1e-3))
     slope, curvature = profile._profile_derivatives(at)
     rise = above.log_likelihood() - below.log_likelihood()
     bend = profile._profile_derivatives(above)[0] - profile._profile_derivatives(below)[0]
@@ -324,7 +324,8 @@ def test_gamma_remainders():
 def test_the_density_holds_far_from_the_mean(phi):
     y, mean = np.meshgrid([0.0, 1, 7, 1e3, 1e6], np.geomspace(1e-6, 1e18, 25))
     expected = stats.nbinom.logpmf(y, 1 / phi, 1 / (1 + phi * mean))
-    np.testing.assert_allclose(log_density(y, mean, np.array([phi])), expected, 1e-6, 1e-8)
+    counts = NegativeBinomial(y, np.ones(1), np.array([phi]))
+    np.testing.assert_allclose(counts.log_densities(mean), expected, 1e-6, 1e-8)
 
 
 @pytest.mark.parametrize("phi", [1e-4, 0.05, 1, 4])
@@ -332,7 +333,7 @@ def test_the_density_holds_far_from_the_mean(phi):
 def test_the_deviances_moments_equal_direct_sums(phi, mean):
     y, means = np.arange(300_000.0 if mean > 100 else 15_000.0), np.array([float(mean)])
     mass = stats.nbinom.pmf(y, 1 / phi, 1 / (1 + phi * mean))
-    deviance = unit_deviances(y, means, np.array([phi]))
+    deviance = NegativeBinomial(y, np.ones(1), np.array([phi])).deviances(means)
     expected = np.sum(mass * deviance)
     scale = 2 * expected / np.sum(mass * (deviance - expected) ** 2)
     found = np.ravel(DevianceMoments.at(phi)(means))

@@ -1,7 +1,6 @@
 """Negative binomial models for every gene."""
 
 from concurrent.futures import Executor
-from functools import partial
 from math import isfinite
 from numbers import Real
 from typing import Literal
@@ -13,21 +12,17 @@ from tidygene.arguments import Names, check_choice
 from tidygene.data.convert import Table
 from tidygene.data.roles import list_keys
 from tidygene.design.matrix import Design
-from tidygene.engine.arrays import BoolArray, FloatArray
-from tidygene.engine.prior import estimate_prior
-from tidygene.engine.status import Status
-from tidygene.errors import ArgumentError, DataError, DesignError
+from tidygene.engine.arrays import FloatArray
+from tidygene.errors import ArgumentError, DataError
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Functions, parse
 from tidygene.models import cautions
 from tidygene.models.analysis import Aliased, Analysis
-from tidygene.models.counts import quasi
-from tidygene.models.counts.dispersion import common_dispersion
 from tidygene.models.counts.fit import CountFit
-from tidygene.models.counts.kernels import CountModel, CountSummary, Mode
-from tidygene.models.counts.stratum import CountStratumFit, Shared
+from tidygene.models.counts.kernels import CountModel, Mode
+from tidygene.models.counts.shared import fit_shared
+from tidygene.models.counts.stratum import CountStratumFit
 from tidygene.models.libraries import (
-    FEWEST_TO_POOL,
     Absent,
     Libraries,
     Normalize,
@@ -113,14 +108,13 @@ def fit_negative_binomial(
         model = CountModel(design, libraries.exposure(), mode, libraries.normalized_on > 0)
         abundance = passes.map(model.abundance)
         if mode == "shared":
-            summary, shared = _share(
+            summary, shared = fit_shared(
                 passes, model, abundance, libraries.expressed, robust, heavy_tails
             )
-            return CountStratumFit(passes, design, summary, model, libraries, abundance, shared)
-        known = _known(analysis, passes, 0 if isinstance(dispersion, str) else dispersion)
-        return CountStratumFit(
-            passes, design, passes.map(model.summarize, known), model, libraries, abundance
-        )
+        else:
+            known = _known(analysis, passes, 0 if isinstance(dispersion, str) else dispersion)
+            summary, shared = passes.map(model.first_fit, known), None
+        return CountStratumFit(passes, design, summary, model, libraries, abundance, shared)
 
     strata = each_with_libraries(analysis, fit, normalize, absent, needs_replicates=mode != "known")
     return CountFit(analysis.dataset, strata)
@@ -137,51 +131,3 @@ def _known(analysis: Analysis, passes: Passes, dispersion: float | pl.Expr) -> F
             "Give each gene a number from 0 up."
         )
     return values
-
-
-def _share(
-    passes: Passes,
-    model: CountModel,
-    abundance: FloatArray,
-    expressed: BoolArray,
-    robust: bool,
-    heavy_tails: bool,
-) -> tuple[CountSummary, Shared]:
-    """The passes of quasi-likelihood: one dispersion, its scale, then each gene's variance."""
-    design, genes = model.design, int(expressed.sum())
-    df = design.samples - design.shared_basis.rank
-    impossible = DesignError(
-        f"A shared dispersion needs replication and at least {FEWEST_TO_POOL} genes whose counts "
-        f"vary. Here {genes} have counts, on {df} residual df. Without replicates, pass a "
-        'known one such as dispersion=0.1; for a few genes, dispersion="per_gene".'
-    )
-    if genes < FEWEST_TO_POOL or df < 1:
-        raise impossible
-    ranked = np.where(expressed, abundance, -np.inf)
-    cutoff = np.sort(ranked)[-quasi.abundant_genes(genes, df)]
-    top = passes.only(ranked >= cutoff)
-    starts: list[FloatArray] = []
-
-    def likelihood(dispersion: float) -> float:
-        each = np.full(top.data.genes.height, dispersion)
-        values, parameters = top.map(model.profile, each, *starts)
-        starts[:] = [parameters]
-        return float(values.sum())
-
-    dispersion = common_dispersion(likelihood)
-    moments, each = quasi.DevianceMoments.at(dispersion), np.full(len(abundance), dispersion)
-    summary, variances = passes.map(partial(model.quasi, moments, 1), each)
-    scale = quasi.variance_scale(variances, abundance)
-    if scale > 1:
-        fitted = each, summary.parameters, summary.status == Status.OK
-        variances = passes.map(partial(model.quasi, moments, scale), *fitted)[1]
-        scale = quasi.variance_scale(variances, abundance)
-        kernel = partial(model.quasi, moments, scale)
-        summary, variances = passes.map(kernel, each / scale, summary.parameters)
-    prior = estimate_prior(variances.variance, variances.df, abundance, robust, unequal=True)
-    if prior is None:
-        raise impossible
-    tails = np.ones(len(abundance))
-    if heavy_tails:
-        tails = quasi.tail_factors(variances.pearson_ratio, summary.nobs - summary.rank, prior.df)
-    return summary, Shared(dispersion, scale, variances, prior, tails)

@@ -1,59 +1,99 @@
-"""The negative binomial distribution: mean μ and variance μ + φμ²."""
+"""The negative binomial likelihood, with a log link: mean μ and variance μ + φμ²."""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from tidygene.engine.arrays import FloatArray
+from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, of_genes
 from tidygene.engine.special import log_gamma_remainder
+from tidygene.models.counts.newton import GlmFit
 
-POISSON = 1e-100
-"""Stands for φ = 0 in formulas that divide by φ. They then give the Poisson's values exactly."""
+# This stands for φ = 0 in formulas that divide by φ. They then give the Poisson's values exactly.
+_POISSON = 1e-100
+
+
+@dataclass(frozen=True)
+class NegativeBinomial:
+    """Some genes' counts and their dispersions, as a `newton.Likelihood`."""
+
+    y: FloatArray
+    """The counts, as samples × genes; 0 where they are not observed."""
+    exposure: FloatArray
+    """What multiplies a gene's rate in each sample; 0 where the count is not observed."""
+    dispersion: FloatArray
+    """Each gene's φ, or one for all."""
+
+    def of_genes(self, genes: IntArray) -> Self:
+        return type(self)(*(of_genes(a, genes) for a in (self.y, self.exposure, self.dispersion)))
+
+    def at(self, dispersion: FloatArray | float) -> Self:
+        """The same counts at another dispersion."""
+        return replace(self, dispersion=np.atleast_1d(dispersion))
+
+    def padded(self, reads: float) -> Self:
+        """With ``reads`` added at the mean library size, so that no estimate is infinite."""
+        mean = self.exposure.sum(axis=0) / np.maximum((self.exposure > 0).sum(axis=0), 1)
+        added = reads * self.exposure / np.where(mean > 0, mean, 1)
+        return replace(self, y=self.y + added, exposure=self.exposure + 2 * added)
+
+    def observed(self) -> FloatArray | None:
+        return None if self.exposure.all() else (self.exposure > 0).astype(np.float64)
+
+    def rough_predictor(self) -> FloatArray:
+        return np.log((self.y + 0.5) / np.where(self.exposure > 0, self.exposure, 1))
+
+    def mean(self, predictor: FloatArray) -> FloatArray:
+        mean = np.clip(predictor, -300, 300)
+        np.exp(mean, out=mean)
+        mean *= self.exposure
+        return mean
+
+    def derivatives(self, mean: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The slopes (y − μ)/(1 + φμ), and the curvatures μ(1 + φy)/(1 + φμ)²."""
+        inflation = 1 + self.dispersion * mean
+        slope = (self.y - mean) / inflation
+        return slope, (1 + self.dispersion * self.y) * mean / inflation / inflation
+
+    def weights(self, mean: FloatArray) -> FloatArray:
+        return mean / (1 + self.dispersion * mean)
+
+    def bounds(self) -> FloatArray:
+        return np.where(self.y == 0, -1.0, 0.0)
+
+    def flattens(self, mean: FloatArray) -> BoolArray:
+        return self.dispersion * mean < 1
+
+    def pearson_squares(self, mean: FloatArray) -> FloatArray:
+        """Each count's squared distance from ``mean``, over its variance. 0 where both are 0."""
+        return (self.y - mean) ** 2 / np.maximum(mean * (1 + self.dispersion * mean), 1e-200)
+
+    def deviances(self, mean: FloatArray) -> FloatArray:
+        y, size = self.y, 1 / np.maximum(self.dispersion, _POISSON)
+        # The floors turn 0·log 0 into 0, and keep a ratio that rounds to zero finite.
+        half = np.log(np.maximum(y, 1e-200) / np.maximum(mean, 1e-200))
+        half *= y
+        half -= log_ratio(y, mean, size) * (y + size)
+        return np.maximum(half, 0, out=half) * 2
+
+    def log_densities(self, mean: FloatArray) -> FloatArray:
+        # The saturated density is written with remainders, so that no two large terms cancel.
+        y, size = self.y, 1 / np.maximum(self.dispersion, _POISSON)
+        positive = np.where(y > 0, y, 1)
+        poisson = -0.5 * np.log(2 * np.pi * positive) - log_gamma_remainder(positive)
+        excess = log_gamma_remainder(y + size) - log_gamma_remainder(size) - np.log1p(y / size) / 2
+        densities: FloatArray = poisson * (y > 0) + excess - self.deviances(mean) / 2
+        return densities
+
+
+Regression = GlmFit[NegativeBinomial]
 
 
 def log_ratio(y: FloatArray, mean: FloatArray, size: FloatArray) -> FloatArray:
-    """log((y + θ)/(μ + θ)), accurate both where the ratio is near 1 and where it is near 0."""
+    """log((y + θ)/(μ + θ)) for θ = 1/φ, accurate both where the ratio is near 1 and near 0."""
     excess = y - mean
     excess /= mean + size
     if excess.min(initial=0) > -0.9999:
         return np.log1p(excess, out=excess)
     near_one = np.log1p(np.maximum(excess, -0.5))
     return np.where(excess > -0.5, near_one, np.log((y + size) / (mean + size)))
-
-
-def unit_deviances(y: FloatArray, mean: FloatArray, dispersion: FloatArray) -> FloatArray:
-    """Twice the log-likelihood that each count loses at ``mean``. 0 where both are 0."""
-    size = 1 / np.maximum(dispersion, POISSON)
-    # The clamps turn 0·log 0 into 0, and keep a ratio that rounds to zero finite.
-    first = np.maximum(y, 1e-200) / np.maximum(mean, 1e-200)
-    np.log(first, out=first)
-    first *= y
-    second = log_ratio(y, mean, size)
-    second *= y + size
-    first -= second
-    first *= 2
-    deviances: FloatArray = np.maximum(first, 0, out=first)
-    return deviances
-
-
-def pearson_squares(y: FloatArray, mean: FloatArray, dispersion: FloatArray) -> FloatArray:
-    """Each count's squared distance from ``mean``, over its variance. 0 where both are 0."""
-    return (y - mean) ** 2 / np.maximum(mean * (1 + dispersion * mean), 1e-200)
-
-
-def saturated_log_density(y: FloatArray, dispersion: FloatArray) -> FloatArray:
-    """The log probability of each count at μ = y, which is 0 for a count of 0."""
-    size = 1 / np.maximum(dispersion, POISSON)
-    positive = np.where(y > 0, y, 1)
-    poisson = -0.5 * np.log(2 * np.pi * positive) - log_gamma_remainder(positive)
-    excess = log_gamma_remainder(y + size) - log_gamma_remainder(size) - 0.5 * np.log1p(y / size)
-    density: FloatArray = poisson * (y > 0) + excess
-    return density
-
-
-def log_density(y: FloatArray, mean: FloatArray, dispersion: FloatArray) -> FloatArray:
-    """Accurate at any count and any dispersion, since no two large terms cancel."""
-    return saturated_log_density(y, dispersion) - unit_deviances(y, mean, dispersion) / 2
-
-
-def working_weights(mean: FloatArray, dispersion: FloatArray) -> FloatArray:
-    """Each count's expected information about log μ."""
-    return mean / (1 + dispersion * mean)

@@ -1,44 +1,60 @@
-"""Negative binomial regression at given dispersions, by Newton's method on all genes at once."""
+"""Maximise a generalised linear model's likelihood by Newton's method, for all genes at once."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, dot, of_genes
 from tidygene.engine.basis import Basis
 from tidygene.engine.solver import Factorization, factorize
-from tidygene.models.counts.negative_binomial import log_density, unit_deviances, working_weights
 
 _ITERATIONS = 100
 _SCORE_TOLERANCE = 1e-8
-# No term's curvature changes by more than e^δ when its log mean moves by δ. So a Newton step of
-# up to this size, or of log(1 + δ) for a proposed δ, must raise the likelihood (Bach 2010).
+# No term's curvature changes by more than e^δ when its linear predictor moves by δ. So a Newton
+# step of up to this size, or of log(1 + δ) for a proposed δ, must raise the likelihood (Bach 2010).
 _SAFE_STEP = 1.5
 
 
-@dataclass(frozen=True)
-class Counts:
-    """A block of genes, ready for any count model."""
+class Likelihood(Protocol):
+    """Observations and their distribution, with a log or logit link. Arrays are samples × genes."""
 
-    y: FloatArray
-    """Samples × genes; 0 where not observed."""
-    exposure: FloatArray
-    """The exponential of the offset; 0 where not observed."""
+    @property
+    def y(self) -> FloatArray:
+        """The responses, which are 0 where they are not observed."""
 
-    def of_genes(self, genes: IntArray) -> "Counts":
-        """The counts of some of the genes."""
-        return Counts(of_genes(self.y, genes), of_genes(self.exposure, genes))
+    def of_genes(self, genes: IntArray) -> Self:
+        """The likelihood of some of the genes."""
 
     def observed(self) -> FloatArray | None:
-        """Weights of 1 where a count is observed, or None if all are."""
-        return None if self.exposure.all() else (self.exposure > 0).astype(np.float64)
+        """Weights of 1 where a response is observed and 0 elsewhere, or None if all are."""
 
-    def padded(self, prior: float) -> "Counts":
-        """With ``prior`` reads added at the mean library size, so that no estimate is infinite."""
-        mean = self.exposure.sum(axis=0) / np.maximum((self.exposure > 0).sum(axis=0), 1)
-        added = prior * self.exposure / np.where(mean > 0, mean, 1)
-        return Counts(self.y + added, self.exposure + 2 * added)
+    def rough_predictor(self) -> FloatArray:
+        """A finite linear predictor that nearly reproduces each response, to start from."""
+
+    def mean(self, predictor: FloatArray) -> FloatArray:
+        """The expected responses at a linear predictor, which are 0 where none is observed."""
+
+    def derivatives(self, mean: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Each term's slope in its linear predictor, and its curvature as a positive number."""
+
+    def weights(self, mean: FloatArray) -> FloatArray:
+        """Each response's expected information about its linear predictor."""
+
+    def deviances(self, mean: FloatArray) -> FloatArray:
+        """Twice the log-likelihood that each response loses at ``mean``; 0 if it is unobserved."""
+
+    def log_densities(self, mean: FloatArray) -> FloatArray:
+        """Each response's log probability at ``mean``; 0 if it is unobserved."""
+
+    def bounds(self) -> FloatArray:
+        """−1 where a response is as low as it can be, 1 where it is as high, and otherwise 0."""
+
+    def flattens(self, mean: FloatArray) -> BoolArray:
+        """Whether the curvature of a response at a bound only falls as its mean nears it."""
+
+
+L = TypeVar("L", bound=Likelihood)
 
 
 class Constraint(NamedTuple):
@@ -47,178 +63,143 @@ class Constraint(NamedTuple):
     contrast: FloatArray
     value: float
 
-    def of_genes(self, genes: IntArray) -> "Constraint":
-        """The constraint on some of the genes."""
-        return Constraint(of_genes(self.contrast, genes), self.value)
+
+@dataclass(frozen=True)
+class Glm(Generic[L]):
+    """A likelihood to maximise over the linear predictors that a basis and any constraint allow."""
+
+    basis: Basis
+    likelihood: L
+    constraint: Constraint | None = field(default=None, kw_only=True)
+
+    def of_genes(self, genes: IntArray) -> "Glm[L]":
+        """The model of some of the genes."""
+        held = self.constraint
+        if held is not None:
+            held = Constraint(of_genes(held.contrast, genes), held.value)
+        return Glm(self.basis.of_genes(genes), self.likelihood.of_genes(genes), constraint=held)
+
+    def fit(self, start: FloatArray | None = None, settled: BoolArray | None = None) -> "GlmFit[L]":
+        """Maximise each gene's likelihood, from any ``start`` that obeys the constraint.
+
+        A gene leaves the loop once its score vanishes. The ``settled`` genes start at a finite
+        maximum, and so never enter it.
+        """
+        parameters = self._start() if start is None else start.copy()
+        genes = parameters.shape[1]
+        converged = np.zeros(genes, bool) if settled is None else settled.copy()
+        separated = np.zeros(self.likelihood.y.shape, bool)
+        part, active, done = self, np.arange(genes), converged
+        predictor = self.basis.expand(parameters)
+        for _ in range(_ITERATIONS):
+            if done.all():
+                break
+            if done.mean() > 0.25:
+                left = np.flatnonzero(~done)
+                part, active, predictor = (
+                    part.of_genes(left),
+                    active[left],
+                    predictor.take(left, axis=1),
+                )
+            mean = part.likelihood.mean(predictor)
+            if separated.any():
+                np.copyto(mean, part.likelihood.y, where=separated[:, active])
+            score, curvature = part.likelihood.derivatives(mean)
+            gradient = part.basis.project(score)
+            step = part.solve(factorize(part.basis, curvature), gradient)
+            change = part.basis.expand(step)
+            largest = np.maximum(change.max(axis=0), -change.min(axis=0))
+            # Convergence is quadratic, so a step this short leaves an error under 1e-8.
+            done = (dot(gradient, step) < _SCORE_TOLERANCE) | (largest < 1e-4)
+            if len(far := np.flatnonzero(largest > 0.5)):
+                moves = np.where(curvature[:, far] > 0, change[:, far], 0)
+                likelihood = part.likelihood.of_genes(far)
+                damping, endless = _judge_long_steps(likelihood, mean[:, far], moves, done[far])
+                separated[:, active[far]] |= endless
+                done[far] &= ~endless.any(axis=0)
+                step[:, far] *= damping
+                change[:, far] *= damping
+            predictor += change
+            if len(active) == genes:
+                parameters += step
+            else:
+                parameters[:, active] += step
+            converged[active] = done
+        mean = self.likelihood.mean(self.basis.expand(parameters))
+        np.copyto(mean, self.likelihood.y, where=separated)
+        return GlmFit(
+            self.basis, self.likelihood, parameters, mean, converged, constraint=self.constraint
+        )
+
+    def solve(self, factors: Factorization, gradient: FloatArray, value: float = 0) -> FloatArray:
+        """Solve the normal equations, with any constrained contrast held at ``value``.
+
+        A contrast that the data cannot estimate can take any value at no cost, so it binds nothing.
+        """
+        solution = factors.solve(gradient)
+        if self.constraint is None:
+            return solution
+        contrast = self.constraint.contrast
+        variance = factors.variances(contrast[None])[0]
+        excess = np.where(variance > 0, (dot(contrast, solution) - value) / variance, 0)
+        return solution - factors.solve(contrast * excess)
+
+    def _start(self) -> FloatArray:
+        factors = factorize(self.basis, self.likelihood.observed())
+        gradient = self.basis.project(factors.weigh(self.likelihood.rough_predictor()))
+        return self.solve(factors, gradient, self.constraint.value if self.constraint else 0)
 
 
 @dataclass(frozen=True)
-class Regression:
-    """One model, fitted to a block of genes."""
+class GlmFit(Glm[L]):
+    """A model's maximum likelihood fit to a batch of genes."""
 
-    basis: Basis
-    counts: Counts
-    dispersion: FloatArray
     parameters: FloatArray
     mean: FloatArray
-    """Exactly 0 where a count is not observed, or where the likelihood drives its mean to 0."""
+    """Exactly the response where the likelihood drives it there, and 0 where none is observed."""
     converged: BoolArray
-    constraint: Constraint | None = None
 
     def deviance(self) -> FloatArray:
-        """Of each gene."""
-        total: FloatArray = unit_deviances(self.counts.y, self.mean, self.dispersion).sum(axis=0)
-        return total
+        """Each gene's deviance."""
+        return np.asarray(self.likelihood.deviances(self.mean).sum(axis=0))
 
     def log_likelihood(self) -> FloatArray:
-        """Of each gene."""
-        total: FloatArray = log_density(self.counts.y, self.mean, self.dispersion).sum(axis=0)
-        return total
+        """Each gene's log-likelihood."""
+        return np.asarray(self.likelihood.log_densities(self.mean).sum(axis=0))
 
     def separated(self) -> BoolArray:
-        """Whether some coefficient is infinite, as when a group is all zero."""
-        separated: BoolArray = ((self.mean == 0) & (self.counts.exposure > 0)).any(axis=0)
-        return separated
+        """Whether each gene has an infinite coefficient, as when a group is all zero."""
+        at_bound, observed = self.likelihood.weights(self.mean) == 0, self.likelihood.observed()
+        return np.asarray(at_bound.any(axis=0, where=True if observed is None else observed > 0))
 
     def information(self) -> Factorization:
         """The expected information, factored. Infinite coefficients are not estimable in it."""
-        return factorize(self.basis, working_weights(self.mean, self.dispersion))
+        return factorize(self.basis, self.likelihood.weights(self.mean))
 
 
-def without_dropped(basis: Basis, counts: Counts) -> Basis:
+def _judge_long_steps(
+    likelihood: Likelihood, mean: FloatArray, moves: FloatArray, done: BoolArray
+) -> tuple[FloatArray, BoolArray]:
+    """The share of each gene's step that is safe, and the responses whose means reach a bound.
+
+    A step that moves means towards responses at their bounds, and moves nothing else, can be
+    repeated for ever. That is separation.
+    """
+    bounds = likelihood.bounds()
+    outward = moves * bounds
+    others = np.where(bounds == 0, abs(moves), -outward).max(axis=0)
+    endless = (outward > 0.5) & (done | (others < 1e-6))
+    risky = np.where((outward > 0) & likelihood.flattens(mean), 0, abs(moves))
+    size = np.maximum(risky.max(axis=0), _SAFE_STEP)
+    return np.maximum(np.log1p(size), _SAFE_STEP) / size, endless
+
+
+def without_dropped(basis: Basis, observed: FloatArray | None, genes: int) -> Basis:
     """Under R's rule for dependent columns, the basis with zeros for those that each gene drops.
 
     That tells them apart from the columns that separation makes dependent, which stay.
     """
-    if not basis.drops:
+    if not basis.drops or (kept := factorize(basis, observed).inverse_pivots > 0).all():
         return basis
-    kept, genes = factorize(basis, counts.observed()).inverse_pivots > 0, counts.y.shape[1]
-    if kept.all():
-        return basis
-    specific_norms = np.zeros((0, genes)) if basis.specific_norms is None else basis.specific_norms
-    return replace(basis, columns=basis.columns * kept[:, None], specific_norms=specific_norms)
-
-
-def fit_counts(
-    basis: Basis,
-    counts: Counts,
-    dispersion: FloatArray,
-    start: FloatArray | None = None,
-    constraint: Constraint | None = None,
-    settled: BoolArray | None = None,
-) -> Regression:
-    """Maximise each gene's likelihood. Genes retire as their score vanishes.
-
-    The ``settled`` genes start at a finite maximum, and so retire at once.
-    """
-    parameters = _start(basis, counts, constraint) if start is None else start.copy()
-    genes = counts.y.shape[1]
-    converged = np.zeros(genes, bool) if settled is None else settled.copy()
-    exposure = counts.exposure
-    active = np.arange(genes)
-    part, y, reach, phi, contrast = basis, counts.y, exposure, dispersion, None
-    if constraint is not None:
-        contrast = constraint.contrast
-    log_mean, done = basis.expand(parameters), converged
-    for _ in range(_ITERATIONS):
-        if done.all():
-            break
-        if done.mean() > 0.25:
-            left = np.flatnonzero(~done)
-            active, part = active[left], part.of_genes(left)
-            y, reach, phi, log_mean = (of_genes(a, left) for a in (y, reach, phi, log_mean))
-            contrast = None if contrast is None else of_genes(contrast, left)
-        mean = _mean(log_mean, reach)
-        step, decrement = _newton_step(part, y, mean, phi, contrast)
-        change = part.expand(step)
-        largest = np.maximum(change.max(axis=0), -change.min(axis=0))
-        # Convergence is quadratic, so a step this short leaves an error under 1e-8.
-        done = (decrement < _SCORE_TOLERANCE) | (largest < 1e-4)
-        far = np.flatnonzero(largest > 0.5)
-        if len(far):
-            moves = np.where(mean[:, far] > 0, change[:, far], 0)
-            zero = y[:, far] == 0
-            vanishing = _vanishing(moves, zero, done[far])
-            if vanishing.any():
-                reach = np.array(np.broadcast_to(reach, y.shape))
-                reach[:, far] *= ~vanishing
-                exposure = np.array(np.broadcast_to(exposure, counts.y.shape))
-                exposure[:, active[far]] = reach[:, far]
-                done[far] &= ~vanishing.any(axis=0)
-            # A zero's curvature only falls as its mean does, once that is small.
-            moves[zero & (moves < 0) & (mean[:, far] * of_genes(phi, far) < 1)] = 0
-            size = np.maximum(abs(moves).max(axis=0), _SAFE_STEP)
-            damping = np.maximum(np.log1p(size), _SAFE_STEP) / size
-            step[:, far] *= damping
-            change[:, far] *= damping
-        log_mean += change
-        if len(active) == genes:
-            parameters += step
-        else:
-            parameters[:, active] += step
-        converged[active] = done
-    mean = _mean(basis.expand(parameters), exposure)
-    return Regression(basis, counts, dispersion, parameters, mean, converged, constraint)
-
-
-def _mean(log_mean: FloatArray, exposure: FloatArray) -> FloatArray:
-    mean = np.clip(log_mean, -300, 300)
-    np.exp(mean, out=mean)
-    mean *= exposure
-    return mean
-
-
-def _start(basis: Basis, counts: Counts, constraint: Constraint | None) -> FloatArray:
-    factors = factorize(basis, counts.observed())
-    log_rate = np.log((counts.y + 0.5) / np.where(counts.exposure > 0, counts.exposure, 1))
-    parameters = factors.solve(basis.project(factors.weigh(log_rate)))
-    if constraint is not None:
-        parameters = constrained(factors, parameters, *constraint)
-    return parameters
-
-
-def constrained(
-    factors: Factorization, parameters: FloatArray, contrast: FloatArray, value: float
-) -> FloatArray:
-    """The nearest parameters at which the contrast has the value.
-
-    A contrast that the data cannot estimate can take any value at no cost, so it binds nothing.
-    """
-    variance = factors.variances(contrast[None])[0]
-    excess = np.where(variance > 0, (dot(contrast, parameters) - value) / variance, 0)
-    return parameters - factors.solve(contrast * excess)
-
-
-def _newton_step(
-    basis: Basis,
-    y: FloatArray,
-    mean: FloatArray,
-    dispersion: FloatArray,
-    contrast: FloatArray | None,
-) -> tuple[FloatArray, FloatArray]:
-    """The step, and the score's squared length. The observed information is always positive."""
-    shrink = mean * dispersion
-    shrink += 1
-    np.reciprocal(shrink, out=shrink)
-    score = y - mean
-    score *= shrink
-    weights = y * dispersion
-    weights += 1
-    weights *= mean
-    weights *= shrink
-    weights *= shrink
-    factors, gradient = factorize(basis, weights), basis.project(score)
-    step = factors.solve(gradient)
-    if contrast is not None:
-        step = constrained(factors, step, contrast, 0)
-    return step, dot(gradient, step)
-
-
-def _vanishing(moves: FloatArray, zero: BoolArray, done: BoolArray) -> BoolArray:
-    """The zero counts whose means go to 0 in the limit.
-
-    A step that lowers them and moves nothing else can be repeated for ever: that is separation.
-    """
-    others = np.where(zero, moves, abs(moves)).max(axis=0)
-    vanishing: BoolArray = zero & (moves < -0.5) & (done | (others < 1e-6))
-    return vanishing
+    norms = np.zeros((0, genes)) if basis.specific_norms is None else basis.specific_norms
+    return replace(basis, columns=basis.columns * kept[:, None], specific_norms=norms)

@@ -9,12 +9,7 @@ from scipy import special
 from tidygene.engine.arrays import FloatArray, IntArray, dot, reciprocal
 from tidygene.engine.lowess import lowess
 from tidygene.engine.prior import informative
-from tidygene.models.counts.negative_binomial import (
-    pearson_squares,
-    saturated_log_density,
-    unit_deviances,
-)
-from tidygene.models.counts.newton import Regression
+from tidygene.models.counts.negative_binomial import NegativeBinomial, Regression
 
 _LOG_MEANS = np.arange(-14, 19, 0.125)
 _SUMMED = 64  # counts below this are summed one by one, and the smooth rest is integrated
@@ -34,15 +29,18 @@ class QuasiVariances(NamedTuple):
 
 @dataclass(frozen=True)
 class DevianceMoments:
-    """2E/V and 2E²/V for the unit deviance's mean E and variance V, on a grid of log μ."""
+    """What makes a count's deviance most like a chi-square, tabulated on a grid of log μ.
+
+    With the deviance's mean E and variance V, it is multiplied by 2E/V, and has 2E²/V df.
+    """
 
     dispersion: float
-    scale: FloatArray
+    multiplier: FloatArray
     df: FloatArray
 
     @classmethod
     def at(cls, dispersion: float) -> "DevianceMoments":
-        """Under the negative binomial with this dispersion."""
+        """Tabulate the moments under the negative binomial with this dispersion."""
         mean, phi = np.exp(_LOG_MEANS), np.array([dispersion])
         spread = np.sqrt(mean + phi * mean**2)
         low = np.log(np.maximum(mean - 7 * spread, _SUMMED - 0.5))
@@ -50,23 +48,22 @@ class DevianceMoments:
         large = np.exp((low + high) / 2 + (high - low) / 2 * _NODES[:, None])
         small = np.arange(float(_SUMMED))[:, None]
         y = np.vstack([np.broadcast_to(small, (_SUMMED, len(mean))), large])
-        deviance = unit_deviances(y, mean[None], phi)
-        mass = np.exp(-deviance / 2)
-        mass[:_SUMMED] *= np.exp(saturated_log_density(small, phi))
-        mass[_SUMMED:] *= np.exp(saturated_log_density(large, phi)) * large
-        mass[_SUMMED:] *= _WEIGHTS[:, None] * (high - low) / 2
+        counts = NegativeBinomial(y, np.ones(1), phi)
+        deviance, mass = counts.deviances(mean), np.exp(counts.log_densities(mean))
+        mass[_SUMMED:] *= large * _WEIGHTS[:, None] * (high - low) / 2
         mass /= mass.sum(axis=0)
         expected = dot(mass, deviance)
-        scale = 2 * expected / dot(mass, (deviance - expected) ** 2)
-        return cls(dispersion, scale, scale * expected)
+        multiplier = 2 * expected / dot(mass, (deviance - expected) ** 2)
+        return cls(dispersion, multiplier, multiplier * expected)
 
     def __call__(self, mean: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Interpolate the multiplier and the df at these means."""
         position = (np.log(mean) - _LOG_MEANS[0]) / (_LOG_MEANS[1] - _LOG_MEANS[0])
         np.clip(position, 0, len(_LOG_MEANS) - 1.000001, out=position)
         node = position.astype(np.intp)
         position -= node
-        scale, df = (t.take(node) + position * np.diff(t).take(node) for t in (self.scale, self.df))
-        return scale, df
+        multiplier = self.multiplier.take(node) + position * np.diff(self.multiplier).take(node)
+        return multiplier, self.df.take(node) + position * np.diff(self.df).take(node)
 
 
 def abundant_genes(genes: int, df_residual: int) -> int:
@@ -76,24 +73,21 @@ def abundant_genes(genes: int, df_residual: int) -> int:
 
 
 def quasi_variances(model: Regression, moments: DevianceMoments, scale: float) -> QuasiVariances:
-    """Take counts to be ``scale`` times as variable as the negative binomial says."""
-    phi = np.array([moments.dispersion / scale])
-    fitted = replace(model, dispersion=phi)
-    leverages = fitted.information().leverages()
+    """Each gene's s², if counts are ``scale`` times as variable as the negative binomial says."""
+    counts = model.likelihood.at(moments.dispersion / scale)
+    leverages = replace(model, likelihood=counts).information().leverages()
     spare = 1 - leverages
     counted = (spare > 1e-4) & (model.mean > 0)
-    factor, df = moments(model.mean / scale)
-    deviances = unit_deviances(model.counts.y, model.mean, phi)
-    deviance = dot(deviances, factor * counted)
+    multiplier, df = moments(model.mean / scale)
+    deviances = counts.deviances(model.mean)
+    deviance = dot(deviances, multiplier * counted)
     total_df = dot(spare, df * counted)
     # Equal counts leave a deviance of rounding error alone.
-    exact = deviance < 1e-12 * (1 + model.counts.y.max(axis=0) * 0.01)
-    squares = pearson_squares(model.counts.y, model.mean, phi)
+    exact = deviance < 1e-12 * (1 + counts.y.max(axis=0) * 0.01)
+    squares = counts.pearson_squares(model.mean)
     pearson = np.fmax(squares.sum(axis=0), _sum_by_influence(squares, leverages * counted))
-    ratio = pearson / deviances.sum(axis=0)
-    return QuasiVariances(
-        np.where(exact, 0, deviance / total_df), total_df, np.where(exact, 1, ratio)
-    )
+    ratio = np.where(exact, 1, pearson / deviances.sum(axis=0))
+    return QuasiVariances(np.where(exact, 0, deviance / total_df), total_df, ratio)
 
 
 def _sum_by_influence(squares: FloatArray, leverages: FloatArray) -> FloatArray:

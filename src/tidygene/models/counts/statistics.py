@@ -7,8 +7,8 @@ import numpy as np
 from tidygene.engine.arrays import FloatArray, IntArray, apply, dot
 from tidygene.engine.basis import Basis, build_basis
 from tidygene.engine.solver import factorize
-from tidygene.models.counts.negative_binomial import working_weights
-from tidygene.models.counts.newton import Counts, Regression, fit_counts
+from tidygene.models.counts.negative_binomial import NegativeBinomial, Regression
+from tidygene.models.counts.newton import Glm
 
 
 @lru_cache(maxsize=8)
@@ -16,28 +16,25 @@ def _intercept(samples: int) -> Basis:
     return build_basis(np.ones((1, samples)))
 
 
-def abundance(counts: Counts) -> FloatArray:
-    """log₂ CPM, from an intercept-only fit with two reads added and φ = 0.05."""
+def abundance(counts: NegativeBinomial) -> FloatArray:
+    """Each gene's log₂ CPM, from an intercept-only fit with two reads added."""
     basis, padded = _intercept(len(counts.y)), counts.padded(2)
     rate = padded.y.sum(axis=0) / padded.exposure.sum(axis=0)
     start = np.nan_to_num(np.log(rate))[None] / basis.coefficients
-    fit = fit_counts(basis, padded, np.array([0.05]), start)
-    log_rate = basis.coefficients[0] * fit.parameters[0] + 0 * rate  # NaN with no data
-    log_cpm: FloatArray = (log_rate + np.log(1e6)) / np.log(2)
-    return log_cpm
+    log_rate = basis.coefficients[0] * Glm(basis, padded).fit(start).parameters[0]
+    return np.where(np.isnan(rate), np.nan, (log_rate + np.log(1e6)) / np.log(2))
 
 
 def log2_fold_changes(fit: Regression, contrasts: FloatArray) -> FloatArray:
     """Contrasts of a refit with an eighth of a read added, so that they are finite."""
-    padded = fit_counts(fit.basis, fit.counts.padded(0.125), fit.dispersion, fit.parameters)
-    known = factorize(fit.basis, fit.counts.observed()).variances(contrasts)
-    changes: FloatArray = apply(contrasts, padded.parameters) / np.log(2) + 0 * known
-    return changes
+    padded = Glm(fit.basis, fit.likelihood.padded(0.125)).fit(fit.parameters)
+    inestimable = np.isnan(factorize(fit.basis, fit.likelihood.observed()).variances(contrasts))
+    return np.where(inestimable, np.nan, apply(contrasts, padded.parameters) / np.log(2))
 
 
 def rise_from_slope(best: Regression, held: Regression) -> FloatArray:
     """The likelihood ratio statistic of two close fits: the score at one, times the way between."""
-    scores = (held.counts.y - held.mean) / (1 + held.dispersion * held.mean)
+    scores = held.likelihood.derivatives(held.mean)[0]
     way = best.basis.expand(best.parameters - held.parameters)
     return abs(dot(scores, np.where(best.mean > 0, way, 0)))
 
@@ -70,6 +67,6 @@ def wald(larger: Regression, smaller: Basis, df: IntArray) -> FloatArray:
 
 def score(larger: Basis, smaller: Regression) -> FloatArray:
     """The squared length of the larger model's score at the smaller model's fit."""
-    mean, dispersion = smaller.mean, smaller.dispersion
-    gradient = larger.project((smaller.counts.y - mean) / (1 + dispersion * mean))
-    return dot(gradient, factorize(larger, working_weights(mean, dispersion)).solve(gradient))
+    gradient = larger.project(smaller.likelihood.derivatives(smaller.mean)[0])
+    information = factorize(larger, smaller.likelihood.weights(smaller.mean))
+    return dot(gradient, information.solve(gradient))

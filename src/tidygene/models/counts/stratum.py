@@ -12,14 +12,13 @@ from tidygene.design import nesting
 from tidygene.design.contrasts import Contrast
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import FloatArray, IntArray
-from tidygene.engine.prior import Prior
 from tidygene.engine.status import Status
 from tidygene.engine.tails import t_quantile
 from tidygene.errors import ArgumentError, span
 from tidygene.execution.batches import GeneBatch
 from tidygene.models.counts import statistics
 from tidygene.models.counts.kernels import CountModel, CountSummary
-from tidygene.models.counts.quasi import QuasiVariances
+from tidygene.models.counts.shared import Shared
 from tidygene.models.libraries import Libraries
 from tidygene.results import inference
 from tidygene.results.inference import Options, Scale, Test
@@ -40,17 +39,6 @@ Result = TypeVar("Result")
 def _small_sample(chi_square: FloatArray, nobs: IntArray, df_residual: FloatArray) -> FloatArray:
     """A likelihood ratio statistic as F times its df, which is exact in the Gaussian limit."""
     return np.expm1(chi_square / nobs) * df_residual
-
-
-@dataclass(frozen=True)
-class Shared:
-    """What the genes share under quasi-likelihood."""
-
-    dispersion: float
-    scale: float
-    variances: QuasiVariances
-    prior: Prior
-    tail_factor: FloatArray
 
 
 @dataclass(frozen=True)
@@ -145,7 +133,7 @@ class CountStratumFit(StratumFit):
         chi_square = np.where(comparison.converged, comparison.chi_square, np.nan) / scale.variance
         df_residual = scale.df
         if self.model.mode == "per_gene":
-            df_residual = (nobs - comparison.rank).astype(np.float64)
+            df_residual = (nobs - comparison.larger_rank).astype(np.float64)
             if test == "anova":
                 chi_square = _small_sample(chi_square, nobs, df_residual)
         stuck = ~comparison.converged & ~np.isnan(scale.variance)
@@ -187,7 +175,7 @@ class CountStratumFit(StratumFit):
             # An outlier raises its gene's abundance too, and so moves it along the prior's trend.
             typical = np.nanmedian(self.shared.prior.variance)
             prior_variance = np.where(np.isnan(variance), np.nan, typical)
-        arrays = [self.summary.dispersion, self.summary.parameters, variance, prior_variance]
+        arrays = [variance, prior_variance, self.summary.dispersion, self.summary.parameters]
         return Diagnostics(BROOM_DIAGNOSTICS, self.model.diagnostics, arrays)
 
     def display(self) -> Display:
