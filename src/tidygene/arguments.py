@@ -18,6 +18,20 @@ def as_names(argument: str, names: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(listed))
 
 
+def as_optional_names(argument: str, names: Names) -> list[str]:
+    """As `as_names`, but None or an empty list gives no names."""
+    if names is None or (isinstance(names, list | tuple) and not names):
+        return []
+    return as_names(argument, names)
+
+
+def check_single_names(**arguments: object) -> None:
+    """Refuse an argument that is not exactly one name."""
+    for argument, given in arguments.items():
+        if not isinstance(given, str):
+            raise ArgumentError(f"{argument} must be one column name, not {given!r}.")
+
+
 def check_choice(argument: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value that is not among the choices."""
     if not any(type(value) is type(choice) and value == choice for choice in choices):

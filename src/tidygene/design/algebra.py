@@ -1,6 +1,6 @@
-"""What formulaic does for us: choose a full-rank coding for the factors of each term.
+"""Choose a full-rank coding for the factors of each term, with formulaic.
 
-It sees stand-in names alone, so it never runs a user's text or meets an awkward column name.
+formulaic sees stand-in names alone, so it never runs a user's text or meets an awkward column name.
 """
 
 from functools import lru_cache
@@ -15,13 +15,6 @@ from tidygene.engine.arrays import FloatArray
 IndexedPiece = tuple[tuple[int, bool], ...]
 """A product of atoms, by index, each with whether its baseline is left out."""
 
-CODINGS = {
-    "contr.treatment": contrasts.TreatmentContrasts,
-    "contr.sum": contrasts.SumContrasts,
-    "contr.helmert": contrasts.HelmertContrasts,
-    "contr.poly": contrasts.PolyContrasts,
-}
-
 
 @lru_cache(maxsize=256)
 def pieces(
@@ -30,13 +23,8 @@ def pieces(
     """For each term, the products of coded atoms that give its columns."""
     if not terms:
         return ()
-    stand_ins = pd.DataFrame(
-        {
-            f"x{i}": pd.Categorical([0, 1]) if is_ else [0.0, 1.0]
-            for i, is_ in enumerate(categorical)
-        },
-        index=range(2),
-    )
+    columns = [pd.Categorical([0, 1]) if is_factor else [0.0, 1.0] for is_factor in categorical]
+    stand_ins = pd.DataFrame({f"x{i}": column for i, column in enumerate(columns)}, index=range(2))
     formula = formulaic.SimpleFormula.from_spec(
         [":".join(f"x{i}" for i in term) or "1" for term in terms], ordering="none"
     )
@@ -53,7 +41,7 @@ def pieces(
 @lru_cache(maxsize=32)
 def coding_matrix(coding: str, levels: tuple[str, ...]) -> tuple[FloatArray, list[str]]:
     """Columns × levels, with the baseline left out, and the suffix of each column's label."""
-    contrast = CODINGS[coding]()
+    contrast = getattr(contrasts.ContrastsRegistry, coding.removeprefix("contr."))()
     matrix = contrast.get_coding_matrix(list(levels), reduced_rank=True)
     form = contrast.get_factor_format(list(levels), reduced_rank=True)
     return np.asarray(matrix, np.float64).T, [form.format(name="", field=c) for c in matrix.columns]

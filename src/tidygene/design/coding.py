@@ -10,14 +10,7 @@ from tidygene.design import algebra
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import DesignError, LevelError, listing, quote
 from tidygene.formula.syntax import Atom
-from tidygene.formula.values import (
-    Factor,
-    NumericColumns,
-    Value,
-    find_level,
-    level_label,
-    sorted_levels,
-)
+from tidygene.formula.values import Factor, Value, find_level, level_label, sorted_levels
 
 MOST_POLYNOMIAL_LEVELS = 20
 
@@ -28,20 +21,19 @@ class Coding:
 
     atom: Atom
     levels: tuple[Any, ...] = ()
-    """Empty for numbers."""
+    """A factor's levels, with the baseline first. Numbers have none."""
     scheme: str = ""
+    """A factor's contrasts, by R's name, such as ``contr.treatment``."""
     width: int | None = None
     """How many columns a call such as ``poly`` gives."""
 
     @classmethod
     def learn(cls, atom: Atom, values: Iterable[Value]) -> "Coding":
-        """From the atom's values on every part of the data."""
+        """Find an atom's coding from its values on every part of the data."""
         orders, used = set(), set()
         for value in values:
             if not isinstance(value, Factor):
-                return cls(
-                    atom, width=len(value.values) if isinstance(value, NumericColumns) else None
-                )
+                return cls(atom, width=len(value) if value.ndim == 3 else None)
             factor = value
             orders.add(factor.levels)
             used.update(factor.used())
@@ -72,7 +64,7 @@ class Coding:
         return len(self.levels) - reduced if self.levels else self.width or 1
 
     def labels(self, reduced: bool) -> list[str]:
-        """Of its columns."""
+        """The label of each column that it gives."""
         if self.levels:
             suffixes = self._matrix(reduced)[1]
         else:
@@ -80,16 +72,16 @@ class Coding:
         return [self.atom.label + suffix for suffix in suffixes]
 
     def columns(self, value: Value, reduced: bool) -> FloatArray:
-        """Columns × samples × genes, with zeros where the value is missing."""
+        """Code a value as columns × samples × genes, with zeros where it is missing."""
         if isinstance(value, Factor):
             matrix = np.pad(self._matrix(reduced)[0], [(0, 0), (0, 1)])
             return matrix[:, value.recoded(self.levels).codes]
-        columns = value.values if isinstance(value, NumericColumns) else value[None]
+        columns = value if value.ndim == 3 else value[None]
         gaps = np.isnan(columns)
         return np.where(gaps, 0, columns) if gaps.any() else columns
 
     def describe(self) -> str:
-        """In words, for a fit's summary."""
+        """Say how the atom is coded, for a fit's summary."""
         if not self.levels:
             return f"numeric, {self.width} columns" if self.width else "numeric (a slope)"
         names = [level_label(level) for level in self.levels]

@@ -1,10 +1,10 @@
 """Read contrasts as users write them: text, weights by label, or points."""
 
 import ast
-import operator
 import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from operator import add, mul, sub, truediv
 from typing import Any
 
 from tidygene.design.contrasts import Contrast, level_points
@@ -17,6 +17,7 @@ Written = str | Contrast | Mapping[str, float]
 Contrasts = Written | Sequence[Written] | Mapping[str, Written]
 
 _MOST_WORDS = 600
+_OPERATIONS = {ast.Add: add, ast.Sub: sub, ast.Mult: mul, ast.Div: truediv}
 _ARITHMETIC = re.compile(rf"[-+*/()]|{NUMBER}(?![\w.])")
 _SIGNED_NUMBER = re.compile(rf"[-+]?{NUMBER}")
 _MINUS = re.compile(r"\s+-\s+|(?<=\d)-(?=\d)")
@@ -60,7 +61,7 @@ def _is_weights(value: object) -> bool:
 
 def _name(contrast: object) -> str:
     if isinstance(contrast, Mapping) and _is_weights(contrast):
-        return repr(sum((Contrast.of(k) * w for k, w in contrast.items()), Contrast(())))
+        return repr(sum(Contrast.of(label) * weight for label, weight in contrast.items()))
     return contrast if isinstance(contrast, str) else repr(contrast)
 
 
@@ -126,9 +127,10 @@ def _read_pair(
         return None
     splits = [(text[: minus.start()], text[minus.end() :]) for minus in _MINUS.finditer(text)]
     splits = [sides for sides in splits if not set(sides) & set(design.labels)]
+    factors = {atom.label: level_points(coding) for atom, coding in design.codings.items()}
     readings = {
-        atom.label: points[first] - points[second]
-        for atom, points in ((a, level_points(coding)) for a, coding in design.codings.items())
+        factor: points[first] - points[second]
+        for factor, points in factors.items()
         for first, second in splits
         if first in points and second in points
     }
@@ -169,7 +171,8 @@ def _read_text(text: str, vocabulary: Mapping[str, Contrast | str]) -> Contrast:
                 'to name it, pass a mapping such as {"C": "B - A"}.'
             )
         else:
-            _look_up(re.split(r"\s*[-+*/]\s|\s[-+*/]|\)$", rest)[0], vocabulary)
+            next_name = re.split(r"\s*[-+*/]\s|\s[-+*/]|\)$", rest)[0]
+            _look_up(next_name, vocabulary)  # whose error, if it is unknown, suggests another
             raise ArgumentError(f"Cannot read the contrast {quote(text)} from {quote(rest)}.")
         rest = rest[match.end() :].lstrip()
         if len(words) > _MOST_WORDS:
@@ -200,7 +203,8 @@ def _check_unambiguous(name: str | None, names: Sequence[str]) -> None:
         )
 
 
-def _combine(node: ast.expr, parts: list[Contrast]) -> Contrast | float:
+def _combine(node: ast.expr, parts: list[Contrast]) -> Any:
+    """Do the arithmetic of a parsed contrast, in which ``_0`` stands for ``parts[0]``."""
     match node:
         case ast.Name(id=name):
             return parts[int(name[1:])]
@@ -209,9 +213,5 @@ def _combine(node: ast.expr, parts: list[Contrast]) -> Contrast | float:
         case ast.UnaryOp(op=sign, operand=operand):
             return _combine(operand, parts) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left=left, op=op, right=right):
-            method = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
-            combined: Contrast | float = method.get(type(op), operator.truediv)(
-                _combine(left, parts), _combine(right, parts)
-            )
-            return combined
+            return _OPERATIONS[type(op)](_combine(left, parts), _combine(right, parts))
     raise TypeError

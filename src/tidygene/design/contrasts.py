@@ -1,10 +1,9 @@
 """Contrasts: weighted sums of coefficients and of points of the design."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, time, timedelta
-from itertools import combinations, product
-from numbers import Number, Real
+from itertools import combinations
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,16 @@ import numpy as np
 from tidygene.design import names
 from tidygene.design.coding import Coding
 from tidygene.design.matrix import Design, stacked
+from tidygene.design.points import is_number, rows_at
 from tidygene.engine.arrays import FloatArray
-from tidygene.errors import ArgumentError, DesignError, LevelError, listing, quote, suggestion
-from tidygene.formula.evaluate import LARGEST, check_finite, evaluate
-from tidygene.formula.functions import mean
-from tidygene.formula.parse import source_of
-from tidygene.formula.values import (
-    Factor,
-    NumericColumns,
-    Value,
-    Variable,
-    Variables,
-    array_of,
-    find_level,
-    level_label,
-    with_array,
-)
+from tidygene.errors import ArgumentError, DesignError, quote
+from tidygene.formula.evaluate import LARGEST
+from tidygene.formula.values import Variables, level_label
 
 MOST_PAIRED_LEVELS = 100
 
 Point = tuple[tuple[str, Any], ...]
-"""Values of some of the variables."""
+"""Some of the variables, each with its value."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +32,7 @@ class Contrast:
 
     @classmethod
     def of(cls, label: str) -> "Contrast":
-        """One coefficient."""
+        """The contrast that is one coefficient."""
         return cls(((1.0, label),))
 
     @property
@@ -75,7 +63,7 @@ class Contrast:
         return -self + other
 
     def __mul__(self, factor: float) -> "Contrast":
-        if not _is_number(factor):
+        if not is_number(factor):
             raise ArgumentError(
                 f"A contrast can only be scaled by a finite number, not {factor!r}."
             )
@@ -89,7 +77,7 @@ class Contrast:
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float) -> "Contrast":
-        if not _is_number(divisor) or divisor == 0:
+        if not is_number(divisor) or divisor == 0:
             raise ArgumentError(f"A contrast cannot be divided by {divisor!r}.")
         return self * (1 / divisor)
 
@@ -101,11 +89,6 @@ class Contrast:
             size = "" if abs(weight) == 1 else f"{abs(weight):.4g} * "
             words.append(f"{'-' if weight < 0 else '+'} {size}{part}")
         return " ".join(words).removeprefix("+ ")
-
-
-def _is_number(value: Any) -> bool:
-    number = value.item() if isinstance(value, np.generic) else value
-    return isinstance(value, Real) and bool(abs(number) < LARGEST)
 
 
 def at(**values: Any) -> Contrast:
@@ -130,7 +113,7 @@ def level_points(coding: Coding) -> dict[str, Contrast]:
 
 
 def pairs(design: Design, factor: str) -> dict[str, Contrast]:
-    """Each level of a factor less each earlier one."""
+    """Compare each level of a factor with each earlier one, under a label such as ``b - a``."""
     term = names.find_term(design, factor) or ()
     if len(term) > 1:
         raise DesignError(
@@ -158,84 +141,24 @@ def pairs(design: Design, factor: str) -> dict[str, Contrast]:
 def contrast_rows(
     design: Design, contrasts: list[Contrast], gene_specific: Variables
 ) -> FloatArray:
-    """Contrasts × coefficients × genes. A gene's own covariates are held at its own mean."""
+    """Each contrast's weights on the coefficients: contrasts × coefficients × genes, or × 1.
+
+    A covariate that differs between genes is held at each gene's mean.
+    """
     rows: dict[Point | str, FloatArray] = {}
+    alike: dict[tuple[str, ...], list[Point]] = {}
+    for part in dict.fromkeys(part for contrast in contrasts for _, part in contrast.parts):
+        if isinstance(part, str):
+            rows[part] = np.array([[label == part] for label in design.labels], np.float64)
+        else:
+            alike.setdefault(tuple(dict(part)), []).append(part)
+    for variables, points in alike.items():
+        columns = {name: [dict(point)[name] for point in points] for name in variables}
+        rows.update(zip(points, rows_at(design, columns, gene_specific), strict=True))
     result = []
     for contrast in contrasts:
-        total, size = np.zeros((len(design.labels), 1)), np.zeros((len(design.labels), 1))
-        for weight, part in contrast.parts:
-            if part not in rows:
-                rows[part] = _row(design, part, {**gene_specific, **design.shared})
-            total, size = total + weight * rows[part], size + abs(weight * rows[part])
-        result.append(np.where(abs(total) > 1e-13 * size, total, 0))
-    return stacked([row[None] for row in result])
-
-
-def _row(design: Design, part: Point | str, variables: Variables) -> FloatArray:
-    if isinstance(part, str):
-        return np.array([[label == part] for label in design.labels], np.float64)
-    point = _completed(design, part)
-
-    def columns(coding: Coding, reduced: bool) -> FloatArray:
-        values = coding.columns(_value_at(design, coding, point, variables), reduced)
-        averaged: FloatArray = values.mean(axis=1, keepdims=True)
-        return averaged
-
-    return stacked(list(design.multiply(columns, 1)))[:, 0]
-
-
-def _completed(design: Design, part: Point) -> dict[str, Any]:
-    """The point, with a level under every name that it has: both ``dose`` and ``C(dose)``."""
-    point = dict(part)
-    sources = {atom.label: source_of(atom) for atom, c in design.codings.items() if c.levels}
-    known = [*(name for atom in design.codings for name in atom.variables), *sources]
-    for name, level in part:
-        if name not in known:
-            raise DesignError(f"The model has no variable {quote(name)}. {suggestion(name, known)}")
-        source = sources.get(name)
-        if source is not None:
-            point.setdefault(source, level)
-    return {label: point[name] for label, name in sources.items() if name in point} | point
-
-
-def _value_at(
-    design: Design, coding: Coding, point: Mapping[str, Any], variables: Variables
-) -> Value:
-    """The atom's value at the point: a row for each combination of the levels left open."""
-    atom = coding.atom
-    if coding.levels and (atom.label in point or not set(atom.variables) & set(point)):
-        every = Factor(np.arange(len(coding.levels))[:, None], coding.levels)
-        return replace(every, codes=np.array(_options(atom.label, every, point)))
-    grid = product(*(_options(name, variables[name], point) for name in atom.variables))
-    extended = {}
-    for name, rows in zip(atom.variables, zip(*grid, strict=True), strict=True):
-        array = array_of(variables[name])
-        added = np.broadcast_to(np.array(rows), (len(rows), array.shape[1]))
-        extended[name] = with_array(variables[name], np.vstack([array, added]))
-    value = evaluate(atom, extended, design.formula.functions, design.samples)
-    check_finite(atom, value, extended)
-    if isinstance(value, NumericColumns):
-        return NumericColumns(value.values[:, design.samples :])
-    value = with_array(value, array_of(value)[design.samples :])
-    if isinstance(value, Factor) and not set(value.used()) <= set(coding.levels):
-        raise LevelError(f"No sample has {quote(atom.label)} = {listing(value.used())}.")
-    return value
-
-
-def _options(name: str, variable: Variable, point: Mapping[str, Any]) -> list[Any]:
-    """The rows that a variable takes at a point."""
-    if isinstance(variable, Factor):
-        levels = variable.used()
-        if name in point:
-            level = find_level(point[name], levels)
-            if level is None:
-                offer = suggestion(point[name], map(level_label, levels))
-                raise LevelError(f"{quote(name)} has no level {quote(point[name])}. {offer}")
-            levels = [level]
-        position = {level: i for i, level in enumerate(variable.levels)}
-        return [[position[level]] for level in levels]
-    if name not in point:
-        return [mean(variable, slice(None))[0]]
-    if not _is_number(point[name]):
-        raise DesignError(f"{quote(name)} is a number in this model, not {quote(point[name])}.")
-    return [[float(point[name])]]
+        weighted = [weight * rows[part] for weight, part in contrast.parts]
+        total, size = sum(weighted), sum(map(np.abs, weighted))
+        # Weights that cancel must leave an exact zero, or the rounding would seem inestimable.
+        result.append(np.where(np.abs(total) > 1e-13 * size, total, 0)[None])
+    return stacked(result)

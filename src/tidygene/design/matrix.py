@@ -1,9 +1,9 @@
 """A formula's design matrix for the samples of one stratum."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain, product
 from math import prod
 
@@ -18,38 +18,59 @@ from tidygene.errors import DesignError, FormulaError, listing, quote
 from tidygene.formula.evaluate import check_finite, evaluate
 from tidygene.formula.parse import Formula, Term, term_label
 from tidygene.formula.syntax import Atom
-from tidygene.formula.values import Factor, Value, Variables
+from tidygene.formula.values import Factor, Value, Variables, array_of
 
 MOST_COEFFICIENTS = 2_000
-MOST_CELLS = 20_000_000
+MOST_ENTRIES = 20_000_000
 _WORTH_ABSORBING = 8
 
 Piece = tuple[tuple[Coding, bool], ...]
 """A product of coded atoms, each with whether its baseline is left out."""
 
 
-def stacked(pieces: Sequence[FloatArray]) -> FloatArray:
-    """Pieces' columns as one array, where some may be shared by genes and others not."""
-    genes = max(piece.shape[-1] for piece in pieces)
-    return np.concatenate([np.broadcast_to(piece, (*piece.shape[:-1], genes)) for piece in pieces])
+def stacked(blocks: Sequence[FloatArray]) -> FloatArray:
+    """Join arrays along their first axis, repeating those that all genes or rows share."""
+    shape = np.broadcast_shapes(*(block.shape[1:] for block in blocks))
+    return np.concatenate([np.broadcast_to(block, (len(block), *shape)) for block in blocks])
+
+
+@dataclass(frozen=True)
+class AtomValues:
+    """What an atom contributes to some rows of a design: a value each, or an average of several."""
+
+    value: Value
+    """With ``averaged`` consecutive values for each row, or for all the rows alike."""
+    averaged: int = 1
+    included: BoolArray | None = None
+    """Which of those enter each gene's average: values × genes. None if all do."""
+
+    def columns(self, coding: Coding, reduced: bool) -> FloatArray:
+        """Code the values, and then average them: columns × rows × genes."""
+        coded = coding.columns(self.value, reduced)
+        if self.averaged == 1:
+            return coded
+        included = np.ones((self.averaged, 1)) if self.included is None else self.included
+        runs = coded.reshape(len(coded), -1, self.averaged, coded.shape[2])
+        means: FloatArray = (runs * included).sum(axis=2) / np.maximum(included.sum(axis=0), 1)
+        return means
 
 
 @dataclass(frozen=True)
 class Samples:
-    """What a design is built on."""
+    """The samples of one stratum, as the variables that a design is built on."""
 
     count: int
     shared: Variables
     """The variables that are the same for every gene."""
     probe: Variables
-    """The others, for a few genes."""
+    """The gene-specific variables of a few genes, enough to tell their types and shapes."""
     scan: Callable[[], Iterable[Variables]]
-    """The others, for all genes, a part at a time."""
+    """Reads the gene-specific variables of all genes, a part at a time."""
 
 
 @dataclass(frozen=True)
 class Design:
-    """Coefficients, and how to build their columns for any block of genes."""
+    """A formula's coefficients, and how to build their columns for any batch of genes."""
 
     formula: Formula
     samples: int
@@ -59,6 +80,7 @@ class Design:
     drops: bool
     """Whether aliased columns are dropped, as in R."""
     absorbs: bool = True
+    """Whether the solver may fit a large factor as group means, in place of its columns."""
     without: frozenset[str] = frozenset()
     """Labels of coefficients that are held at zero."""
 
@@ -98,12 +120,12 @@ class Design:
             sizes[term] = sum(prod(self.codings[a].size(True) for a in atoms) for atoms in new)
             spanned |= new
         width = sizes.total()
-        if width > MOST_COEFFICIENTS or width * self.samples > MOST_CELLS:
+        if width > MOST_COEFFICIENTS or width * self.samples > MOST_ENTRIES:
             widest = max(sizes, key=lambda term: sizes[term])
             raise DesignError(
                 f"The design is too large: {self.samples:,} samples by {width:,} coefficients, "
                 f"{sizes[widest]:,} of them from {quote(term_label(widest))}. The limit is "
-                f"{MOST_COEFFICIENTS:,} coefficients and {MOST_CELLS:,} cells. "
+                f"{MOST_COEFFICIENTS:,} coefficients and {MOST_ENTRIES:,} cells. "
                 "Use fewer levels or interactions; a column of genes belongs in by=."
             )
 
@@ -112,7 +134,7 @@ class Design:
         return any(name not in self.shared for name in atom.variables)
 
     def value(self, atom: Atom, gene_specific: Variables) -> Value:
-        """An atom's value for the genes that have these variables of their own."""
+        """An atom's value in each sample, for the genes that have these variables."""
         variables = {**gene_specific, **self.shared}
         value = evaluate(atom, variables, self.formula.functions)
         check_finite(atom, value, variables)
@@ -143,7 +165,7 @@ class Design:
 
     @cached_property
     def labels(self) -> list[str]:
-        """Of the coefficients."""
+        """The label of each coefficient."""
         return [label for _, label in self._coefficients]
 
     @cached_property
@@ -153,82 +175,71 @@ class Design:
 
     @cached_property
     def gene_specific(self) -> BoolArray:
-        """The columns that differ between genes."""
-        gene_specific = {term: any(map(self.is_gene_specific, term)) for term in self.formula.terms}
-        return np.array([gene_specific[term] for term in self.terms], bool)
+        """Which coefficients have columns that differ between genes."""
+        differs = {term: any(map(self.is_gene_specific, term)) for term in self.formula.terms}
+        return np.array([differs[term] for term in self.terms], bool)
 
-    def multiply(
-        self,
-        columns: Callable[[Coding, bool], FloatArray],
-        rows: int,
-        gene_specific: bool | None = None,
-    ) -> Iterator[FloatArray]:
-        """Each piece's columns, from those of its atoms. ``own`` picks one kind of piece."""
+    @cached_property
+    def is_free(self) -> BoolArray:
+        """Which coefficients are not held at zero."""
+        return np.array([label not in self.without for label in self.labels], bool)
+
+    def rows(
+        self, values: Mapping[Atom, AtomValues], count: int, gene_specific: bool | None = None
+    ) -> FloatArray:
+        """Build ``count`` rows from the atoms' values: coefficients × rows × genes, or × 1.
+
+        With ``gene_specific``, give only the columns that differ between genes, or only the others.
+        """
+        blocks = []
         for term, piece in self.pieces:
-            if gene_specific is None or gene_specific == any(map(self.is_gene_specific, term)):
-                result = np.ones((1, rows, 1))
-                for i, (coding, reduced) in enumerate(piece):
-                    part = columns(coding, reduced)
-                    result = np.concatenate(part[:, None] * result) if i else part
-                yield result
+            if gene_specific in (None, any(map(self.is_gene_specific, term))):
+                parts = [values[coding.atom].columns(coding, reduced) for coding, reduced in piece]
+                block = reduce(_interaction, parts) if parts else np.ones((1, 1, 1))
+                blocks.append(np.broadcast_to(block, (len(block), count, block.shape[2])))
+        return stacked(blocks)
 
-    def _columns(self, variables: Variables, gene_specific: bool) -> list[FloatArray]:
-        values = {
-            a: self.value(a, variables)
-            for a in self.codings
-            if gene_specific or not self.is_gene_specific(a)
-        }
-        return list(
-            self.multiply(lambda c, r: c.columns(values[c.atom], r), self.samples, gene_specific)
-        )
+    def sample_values(self, gene_specific: Variables) -> dict[Atom, AtomValues]:
+        """Every atom's value in each sample, for the genes that have these variables."""
+        return {atom: AtomValues(self.value(atom, gene_specific)) for atom in self.codings}
 
     @cached_property
     def matrix(self) -> FloatArray:
-        """Coefficients × samples, with zeros for the genes' own columns."""
+        """The design matrix, coefficients × samples, with zeros for the gene-specific columns."""
         matrix = np.zeros((len(self.labels), self.samples))
         if not self.gene_specific.all():
-            matrix[~self.gene_specific] = np.concatenate(self._columns({}, gene_specific=False))[
-                :, :, 0
-            ]
-        matrix[[label in self.without for label in self.labels]] = 0
+            columns = self.rows(self.sample_values(self.probe), self.samples, gene_specific=False)
+            matrix[~self.gene_specific] = columns[:, :, 0]
+        matrix[~self.is_free] = 0
         return matrix
 
     def specific_columns(self, gene_specific: Variables) -> FloatArray:
         """The columns that differ between genes: columns × samples × genes."""
-        columns = stacked(self._columns(gene_specific, gene_specific=True))
-        columns[np.array([label in self.without for label in self.labels])[self.gene_specific]] = 0
+        columns = self.rows(self.sample_values(gene_specific), self.samples, gene_specific=True)
+        columns[~self.is_free[self.gene_specific]] = 0
         return columns
 
     @cached_property
     def shared_basis(self) -> Basis:
-        """The basis, before any gene's own columns are filled in."""
+        """The solver's basis, before the gene-specific columns are filled in."""
         groups = self._largest_factor() if self.absorbs else None
         return build_basis(self.matrix, self.gene_specific, groups, self.drops)
 
     def basis(self, gene_specific: Variables) -> Basis:
-        """The basis for the genes that have these variables of their own."""
-        basis = self.shared_basis
-        return (
-            basis.with_specific_columns(self.specific_columns(gene_specific))
-            if self.gene_specific.any()
-            else basis
-        )
+        """The solver's basis for the genes that have these variables."""
+        if not self.gene_specific.any():
+            return self.shared_basis
+        return self.shared_basis.with_specific_columns(self.specific_columns(gene_specific))
 
     def _largest_factor(self) -> Groups | None:
-        """The finest grouping that a term of factors makes, which the coding always spans."""
-        best = None
-        for term in self.formula.terms if not self.without else ():
-            if term and all(self.codings[a].levels and not self.is_gene_specific(a) for a in term):
-                if prod(len(self.codings[atom].levels) for atom in term) < _WORTH_ABSORBING:
-                    continue
-                cells = np.zeros(self.samples, np.int64)
-                for atom in term:
-                    factor = self.value(atom, {})
-                    assert isinstance(factor, Factor)
-                    cells = cells * len(factor.levels) + factor.codes[:, 0]
-                groups = Groups.of(cells)
-                best = groups if best is None or len(groups) > len(best) else best
-        return best
+        """The finest grouping that a term of factors makes, whose means the solver can absorb."""
+        groupings = []
+        for term in () if self.without else self.formula.terms:
+            sizes = [0 if self.is_gene_specific(a) else len(self.codings[a].levels) for a in term]
+            if prod(sizes) >= _WORTH_ABSORBING:
+                codes = np.hstack([array_of(self.value(atom, {})) for atom in term])
+                groupings.append(Groups.of(np.unique(codes, axis=0, return_inverse=True)[1]))
+        return max(groupings, key=len, default=None)
 
     def with_terms(self, terms: list[Term]) -> "Design":
         """The design of another choice of terms, coded afresh."""
@@ -238,7 +249,7 @@ class Design:
         return replace(self, formula=formula, codings={a: self.codings[a] for a in formula.atoms})
 
     def dependencies(self) -> list[str]:
-        """Each confounded column, as an equation."""
+        """Write each confounded column as an equation in the other columns."""
         basis, equations = self.shared_basis, []
         for column, vector in zip(basis.aliased, basis.null.T, strict=True):
             others = np.flatnonzero(abs(vector) * basis.norms > 1e-7 * basis.norms[column])[:-1]
@@ -250,3 +261,8 @@ class Design:
             more = " ..." if len(others) > 6 else ""
             equations.append(f"{self.labels[column]} = {right or '0 in every sample'}{more}")
         return equations
+
+
+def _interaction(left: FloatArray, right: FloatArray) -> FloatArray:
+    """Multiply each column on the left by each on the right. The left varies fastest, as in R."""
+    return np.concatenate(right[:, None] * left)

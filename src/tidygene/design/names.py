@@ -10,7 +10,8 @@ from tidygene.formula.parse import Term, term_label
 from tidygene.formula.syntax import Atom
 
 
-def _plain(name: str) -> str:
+def unspaced(name: str) -> str:
+    """A name without the spaces and the style of quotes that a user may type differently."""
     return "".join(name.replace("`", "").replace("'", '"').split())
 
 
@@ -18,7 +19,7 @@ def find_label(name: str, labels: Sequence[str]) -> str | None:
     """The label with this name, allowing other spacing where that is unambiguous."""
     if name in labels:
         return name
-    matches = [label for label in labels if _plain(label) == _plain(name)]
+    matches = [label for label in labels if unspaced(label) == unspaced(name)]
     return matches[0] if len(matches) == 1 else None
 
 
@@ -36,10 +37,10 @@ def find_term(design: Design, name: str) -> Term | None:
     label = find_label(name, list(terms))
     if label is not None:
         return terms[label]
-    parts = re.split("(?<!:):(?!:)", _plain(name))  # not at the :: of splines::ns
+    parts = re.split("(?<!:):(?!:)", unspaced(name))  # not at the :: of splines::ns
     for term in terms.values():
         # A variable's name may stand for its atom, as batch does in C(batch):group.
-        names = [{_plain(atom.label), *map(_plain, atom.variables[:1])} for atom in term]
+        names = [{unspaced(atom.label), *map(unspaced, atom.variables[:1])} for atom in term]
         if len(parts) == len(term) > 1 and any(
             set(choice) == set(parts) for choice in product(*names)
         ):

@@ -17,7 +17,7 @@ from tidygene.formula.values import missing
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """Whether ``larger`` explains more than ``smaller``."""
+    """Two nested designs. The hypothesis is that ``larger`` explains no more than ``smaller``."""
 
     label: str
     larger: Design
@@ -41,7 +41,7 @@ class Hypothesis:
 
 
 def _submodel(design: Design, terms: list[Term]) -> Design:
-    """Some of the terms. A mean for each group stands for an intercept, which is kept."""
+    """The design of some of the terms. If group means stood for an intercept, it gets one."""
     all_terms = design.formula.terms
     spanned = any(term and all(design.codings[a].levels for a in term) for term in all_terms)
     if () not in all_terms and spanned and set(terms) != set(all_terms):
@@ -50,7 +50,7 @@ def _submodel(design: Design, terms: list[Term]) -> Design:
 
 
 def each_term(design: Design) -> list[Hypothesis]:
-    """Each term, after all the terms that do not contain it (type II)."""
+    """Test each term after all the terms that do not contain it (type II)."""
     hypotheses = []
     for term in filter(None, design.formula.terms):
         others = [other for other in design.formula.terms if not set(term) <= set(other)]
@@ -62,12 +62,12 @@ def each_term(design: Design) -> list[Hypothesis]:
 
 
 def overall(design: Design) -> Hypothesis:
-    """Every term against the intercept, or against zero if there is none, as in R's summary."""
+    """Test all terms against the intercept, or against zero if there is none, as R does."""
     return Hypothesis("", design, design.with_terms([t for t in design.formula.terms if not t]))
 
 
 def dropping(design: Design, dropped: list[str]) -> Hypothesis:
-    """The model against itself without these variables, terms or coefficients.
+    """Test the model against itself without these variables, terms or coefficients.
 
     A variable or a term takes with it every term that involves it.
     """
@@ -98,11 +98,11 @@ def dropping(design: Design, dropped: list[str]) -> Hypothesis:
 
 def _specific_width(design: Design) -> int:
     """How many free columns differ between genes. Only each gene can tell their rank."""
-    return sum(design.labels[i] not in design.without for i in np.flatnonzero(design.gene_specific))
+    return int((design.is_free & design.gene_specific).sum())
 
 
 def against(design: Design, reduced: Design) -> Hypothesis:
-    """The model against a reduced one, whose columns must lie in its span."""
+    """Test the model against a reduced one, whose columns must lie in its span."""
     outside, lost = _terms_outside(reduced, design), _terms_outside(design, reduced)
     if outside:
         raise not_nested(design.formula, outside, swapped=not lost)
@@ -135,17 +135,14 @@ def _terms_outside(design: Design, other: Design) -> list[str]:
     for variable in design.probe.values():
         gaps = gaps | missing(variable)
     factors = factorize(other.basis(design.probe), (~gaps).astype(np.float64))
-    outside = np.zeros(len(design.labels), bool)
     if other.gene_specific.any():
-        outside[:] = [
-            _outside(factors, column[:, None] + 0.0 * gaps).any() for column in design.matrix
-        ]
+        for_each_gene = np.repeat(design.matrix[:, :, None], gaps.shape[1], axis=2)
+        outside = np.array([_outside(factors, column).any() for column in for_each_gene], bool)
     else:
-        outside[:] = _outside(factorize(other.shared_basis, None), design.matrix.T)
+        outside = _outside(factorize(other.shared_basis, None), design.matrix.T)
     if design.gene_specific.any():
-        outside[design.gene_specific] = [
-            _outside(factors, c).any() for c in design.specific_columns(design.probe)
-        ]
+        columns = design.specific_columns(design.probe)
+        outside[design.gene_specific] = [_outside(factors, column).any() for column in columns]
     # A few genes cannot show that a term of their own is spanned unless its variables are there.
     for i in np.flatnonzero(design.gene_specific):
         read = {name for atom in design.terms[i] for name in atom.variables}
@@ -154,6 +151,7 @@ def _terms_outside(design: Design, other: Design) -> list[str]:
 
 
 def _outside(factors: Factorization, columns: FloatArray) -> BoolArray:
+    """Whether each column leaves a residual when it is regressed on the factorised design."""
     residuals = factors.regress(columns)[1]
     return dot(factors.weigh(residuals), residuals) > 1e-16 * dot(columns, columns)
 

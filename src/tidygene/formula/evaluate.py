@@ -1,4 +1,4 @@
-"""Evaluate an atom on the variables of a block of genes."""
+"""Evaluate an atom on the variables of a batch of genes."""
 
 import ast
 import re
@@ -21,12 +21,10 @@ from tidygene.formula.parse import Functions
 from tidygene.formula.syntax import Atom
 from tidygene.formula.values import (
     Factor,
-    NumericColumns,
     Value,
     Variables,
     array_of,
     find_level,
-    labelled,
     level_label,
     missing,
 )
@@ -55,9 +53,9 @@ def evaluate(
         if not atom.variables:
             raise TypeError("it uses no column")
         rows = len(array_of(variables[atom.variables[0]]))
-        if isinstance(value, Factor | NumericColumns):
-            if isinstance(value, Factor) and len(value.codes) != rows:
-                raise TypeError("it must give a value for each sample")
+        if isinstance(value, Factor) and len(value.codes) != rows:
+            raise TypeError("it must give a value for each sample")
+        if isinstance(value, Factor) or (isinstance(value, np.ndarray) and value.ndim == 3):
             return value
         return numbers(value) + np.zeros((rows, 1))
     except TidygeneError:
@@ -72,11 +70,10 @@ def check_finite(atom: Atom, value: Value, variables: Variables) -> None:
     """Refuse a value that is huge, infinite or undefined although its variables are there."""
     if isinstance(value, Factor):
         bad = missing(value)
+    elif -LARGEST < value.min() <= value.max() < LARGEST:
+        return
     else:
-        columns = value.values if isinstance(value, NumericColumns) else value[None]
-        if -LARGEST < columns.min() <= columns.max() < LARGEST:
-            return
-        bad = np.asarray(~(abs(columns) < LARGEST).all(axis=0))
+        bad = np.asarray(~(abs(np.array(value, ndmin=3)) < LARGEST).all(axis=0))
     for name in atom.variables:
         bad = bad & ~missing(variables[name])
     if bad.any():
@@ -95,6 +92,8 @@ def check_finite(atom: Atom, value: Value, variables: Variables) -> None:
 
 @dataclass(frozen=True)
 class _Scope:
+    """Evaluates a tree on these variables. Knots and means are taken from the ``seen`` rows."""
+
     variables: Variables
     functions: Functions
     seen: slice
@@ -112,7 +111,7 @@ class _Scope:
             case ast.BinOp(left=left, op=op, right=right):
                 return _operate(op, self.value(left), self.value(right))
             case ast.BoolOp(op=joint, values=operands):
-                return reduce(lambda a, b: _operate(joint, a, b), map(self.value, operands))
+                return _operate(joint, *map(self.value, operands))
             case ast.Compare(left=left, ops=[relation], comparators=[right]):
                 return _compare(relation, self.value(left), self.value(right))
             case ast.Call(func=ast.Name(id=name)):
@@ -123,7 +122,7 @@ class _Scope:
         arguments = [self.value(argument) for argument in call.args]
         keywords = {str(keyword.arg): self.value(keyword.value) for keyword in call.keywords}
         if name in self.functions:
-            return _call_own(self.functions[name], arguments, keywords)
+            return _call_user(self.functions[name], arguments, keywords)
         keywords = {key.replace(".", "_").lower(): value for key, value in keywords.items()}
         if name in POOLING_FUNCTIONS:
             if not arguments or numbers(arguments[0]).ndim != 2:
@@ -152,8 +151,7 @@ def _compare(relation: ast.cmpop, left: Any, right: Any) -> Any:
     if not isinstance(left, Factor) or not isinstance(right, Factor | str | float | bool):
         raise TypeError("a factor can be compared only with a level or another factor")
     if isinstance(right, Factor):
-        sides = [labelled(left), labelled(right)]
-        same = sides[0].recoded(sides[1].levels).codes == sides[1].codes
+        same = left.labelled().recoded(right.labelled().levels).codes == right.codes
         equal = Factor.of_flags(same, missing(left) | missing(right))
     elif find_level(right, left.levels) is None:
         raise LevelError(
@@ -173,7 +171,7 @@ def _as_stored(number: Any, column: Any) -> Any:
     return float(np.float32(number)) if narrow else number
 
 
-def _call_own(function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> Any:
+def _call_user(function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> Any:
     """Call a user's elementwise function on flat copies of its columns."""
     given = [*arguments, *keywords.values()]
     columns = {i: numbers(v) for i, v in enumerate(given) if isinstance(v, np.ndarray | Factor)}

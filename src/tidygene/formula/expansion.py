@@ -1,127 +1,142 @@
-"""Expand the operators of a right-hand side into terms, by R's rules.
+"""Expand the operators of a right-hand side into terms.
 
-formulaic's differ: there ``(0 + a) * b`` keeps its intercept, and ``a %in% b`` gains ``b``.
+formulaic does the expansion, on stand-in names. This module adds a limit on the size, and R's
+rules where formulaic's differ: there ``(0 + a) * b`` keeps its intercept, and ``a %in% b`` gains
+``b``.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain, product
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import pairwise
+from operator import mul
+from typing import Any
+
+from formulaic.errors import FormulaParsingError  # type: ignore[import-untyped]
+from formulaic.parser import DefaultOperatorResolver  # type: ignore[import-untyped]
+from formulaic.parser.algos import tokens_to_ast  # type: ignore[import-untyped]
+from formulaic.parser.types import Operator, OrderedSet, Token  # type: ignore[import-untyped]
 
 from tidygene.errors import FormulaError, quote
+from tidygene.formula.syntax import Atom
 
 MOST_TERMS = 400
 MOST_FACTORS_IN_A_TERM = 8
 MOST_PRODUCTS = 200_000
 
-Terms = list[tuple[int, ...]]
-"""Each is a product of atoms, by index."""
-
-_BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 3, ":": 4, "^": 6, "**": 6}
-_SIGN_BINDING = 5
+_INFIX = ("+", "-", "*", "/", ":", "%in%", "^")
 
 
-def expand(words: Sequence[int | str], text: str) -> Terms:
-    """The terms of atoms (by index) and operators, by degree. The intercept is the empty term."""
-    reader = _Reader(list(reversed(words)))
+def expand(words: Sequence[Atom | str], text: str) -> list[tuple[Atom, ...]]:
+    """The terms that atoms and operators make, in order of degree. The intercept has no atoms."""
+    words = ["^" if word == "**" else word for word in words]
+    atoms = list(dict.fromkeys(word for word in words if isinstance(word, Atom)))
     try:
-        terms = reader.terms(0, adding=True)
-        if reader.left:
-            raise SyntaxError
-    except (SyntaxError, IndexError):
+        expanded = tokens_to_ast(_tokens(words, atoms), _Operators()).to_terms()
+    except FormulaParsingError:
         raise FormulaError(
             f"Cannot read the terms of {quote(text)}. Join them with + - * / : or ^, as in R, and "
             "put arithmetic inside I(). The only numbers are a whole power, and 0 or 1 in a sum."
         ) from None
-    return sorted([(), *terms] if reader.intercept else terms, key=len)
+    terms = [tuple(atoms[int(factor.expr)] for factor in term.factors) for term in expanded]
+    return sorted([(), *terms] if _has_intercept(words) else terms, key=len)
 
 
-@dataclass
-class _Reader:
-    """Precedence climbing. Raises SyntaxError, or IndexError if the words run out."""
+def _ends_operand(word: Atom | str) -> bool:
+    return word not in (*_INFIX, "(")
 
-    left: list[int | str]
-    """The words still to read, with the next one last."""
-    intercept: bool = True
-    """Set by the last 0 or 1, wherever it stands."""
-    products: int = 0
 
-    def terms(self, tighter_than: int, adding: bool) -> Terms:
-        terms = self._operand(adding)
-        while self.left and _BINDING.get(str(self.left[-1]), 0) > tighter_than:
-            operator = str(self.left.pop())
-            if operator in ("^", "**"):
-                terms = self._power(terms, self.left.pop())
-            else:
-                right = self.terms(_BINDING[operator], adding != (operator == "-"))
-                terms = _distinct(self._join(terms, operator, right))
-        return terms
+def _has_intercept(words: Sequence[Atom | str]) -> bool:
+    """As in R, the last 0 or 1 decides, inside brackets too. Subtracting one gives the other."""
+    has_intercept, adding = True, True
+    adding_bracket = [True]
+    for before, word in pairwise(["(", *words]):
+        if word in ("+", "-"):
+            adding = adding_bracket[-1] if _ends_operand(before) else adding
+            adding = not adding if word == "-" else adding
+        elif word == "(":
+            adding_bracket.append(adding)
+        elif word == ")":
+            adding = adding_bracket.pop()
+        elif word in ("0", "1") and before != "^":
+            has_intercept = adding == (word == "1")
+    return has_intercept
 
-    def _operand(self, adding: bool) -> Terms:
-        word = self.left.pop()
-        if isinstance(word, int):
-            return [(word,)]
-        if word in ("0", "1"):
-            self.intercept = adding == (word == "1")
-            return []
-        if word in ("+", "-") and self.left[-1] not in ("+", "-"):
-            terms = self.terms(_SIGN_BINDING, adding != (word == "-"))
-            return terms if word == "+" else []
-        if word == "(":
-            terms = self.terms(0, adding)
-            if self.left.pop() == ")":
+
+def _tokens(words: Sequence[Atom | str], atoms: list[Atom]) -> Iterator[Token]:
+    """The words as formulaic's tokens. An atom is named by its index, and 0 and 1 add no term."""
+    for before, word in pairwise(["(", "(", *words, ")"]):
+        if before == "^":
+            if not (isinstance(word, str) and word.isdecimal() and float(word) >= 1):
+                raise FormulaParsingError
+            yield Token(word, kind="value")
+        elif isinstance(word, Atom):
+            yield Token(str(atoms.index(word)), kind="name")
+        elif word in ("+", "-") and not _ends_operand(before):
+            yield Token(f"sign {word}", kind="operator")
+        elif word == ")" and not _ends_operand(before):
+            raise FormulaParsingError
+        else:
+            yield Token(word, kind="context" if word in ("(", ")") else "operator")
+
+
+class _Operators(DefaultOperatorResolver):  # type: ignore[misc]
+    """formulaic's operators for terms, each checking the size of its result, and R's ``%in%``."""
+
+    products = 0
+
+    @property
+    def operators(self) -> list[Operator]:
+        """The operators that a right-hand side can use."""
+        infix = partial(Operator, arity=2, associativity="left")
+        sign = partial(Operator, arity=1, precedence=400, fixity="prefix")
+        constant = partial(Operator, arity=0, precedence=1000, fixity="postfix")
+        theirs = {
+            operator.symbol: infix(
+                operator.symbol,
+                precedence=operator.precedence,
+                to_terms=partial(self._within_limits, operator),
+            )
+            for operator in super().operators
+            if operator.symbol in ("+", "-", "*", "/", ":") and operator.arity == 2
+        }
+        cross = theirs[":"].to_terms
+        return [
+            *theirs.values(),
+            infix("%in%", precedence=250, to_terms=partial(_nested_in, cross)),
+            infix("^", precedence=500, to_terms=partial(_power, cross)),
+            sign("sign +", to_terms=lambda terms: terms),
+            sign("sign -", to_terms=lambda terms: OrderedSet()),
+            constant("0", to_terms=OrderedSet),
+            constant("1", to_terms=OrderedSet),
+        ]
+
+    def _within_limits(self, operator: Operator, left: OrderedSet, right: OrderedSet) -> OrderedSet:
+        if operator.symbol not in ("+", "-"):
+            if not left or not right:
+                raise FormulaParsingError  # R would silently lose the other side
+            self.products += len(left) * len(right)
+        if self.products <= MOST_PRODUCTS:
+            terms = operator.to_terms(left, right)
+            longest = max((len(term.factors) for term in terms), default=0)
+            if len(terms) <= MOST_TERMS and longest <= MOST_FACTORS_IN_A_TERM:
                 return terms
-        raise SyntaxError
-
-    def _join(self, left: Terms, operator: str, right: Terms) -> Iterable[tuple[int, ...]]:
-        match operator:
-            case "+":
-                return left + right
-            case "-":
-                removed = set(map(frozenset, right))
-                return (term for term in left if frozenset(term) not in removed)
-            case ":":
-                return self._cross(left, right)
-            case "*":
-                return left + right + self._cross(left, right)
-            case "/":
-                return left + self._cross(_merged(left), right)
-        return self._cross(left, _merged(right))
-
-    def _power(self, terms: Terms, power: int | str) -> Terms:
-        if not isinstance(power, str) or not power.isdecimal() or float(power) < 1:
-            raise SyntaxError
-        result = terms
-        # Beyond this power, either nothing is added or a term is already too long.
-        for _ in range(int(min(float(power) - 1, MOST_FACTORS_IN_A_TERM))):
-            result = self._cross(terms, result)
-        return result
-
-    def _cross(self, left: Terms, right: Terms) -> Terms:
-        if not left or not right:
-            raise SyntaxError  # R would silently lose the other side
-        self.products += len(left) * len(right)
-        if self.products > MOST_PRODUCTS:
-            raise _too_many()
-        return _distinct(tuple(dict.fromkeys(a + b)) for a, b in product(left, right))
+        raise FormulaError(
+            f"The formula expands beyond the limit of {MOST_TERMS} terms, {MOST_FACTORS_IN_A_TERM} "
+            f"variables in one interaction, or {MOST_PRODUCTS:,} products along the way. "
+            "Use fewer terms, or a lower power."
+        )
 
 
-def _merged(terms: Terms) -> Terms:
-    """The product of them all."""
-    return [tuple(dict.fromkeys(chain(*terms)))] if terms else []
+def _nested_in(cross: Callable[..., Any], left: OrderedSet, right: OrderedSet) -> OrderedSet:
+    """Each term on the left, times every variable on the right."""
+    return cross(left, OrderedSet([reduce(mul, right)]) if right else right)
 
 
-def _distinct(terms: Iterable[tuple[int, ...]]) -> Terms:
-    first: dict[frozenset[int], tuple[int, ...]] = {}
-    for term in terms:
-        first.setdefault(frozenset(term), term)
-        if len(first) > MOST_TERMS or len(term) > MOST_FACTORS_IN_A_TERM:
-            raise _too_many()
-    return list(first.values())
-
-
-def _too_many() -> FormulaError:
-    return FormulaError(
-        f"The formula expands beyond the limit of {MOST_TERMS} terms, {MOST_FACTORS_IN_A_TERM} "
-        f"variables in one interaction, or {MOST_PRODUCTS:,} products along the way. "
-        "Use fewer terms, or a lower power."
-    )
+def _power(cross: Callable[..., Any], terms: OrderedSet, power: OrderedSet) -> OrderedSet:
+    """A step at a time, because formulaic's own power would pass the limits before any check."""
+    # Beyond this power, either nothing is added or a term is already too long.
+    steps = min(float(str(*power)) - 1, MOST_FACTORS_IN_A_TERM)
+    result = terms
+    for _ in range(int(steps)):
+        result = cross(terms, result)
+    return result

@@ -11,27 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from tidygene.design.algebra import CODINGS
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import DataError, listing, quote
 from tidygene.formula import splines
-from tidygene.formula.values import (
-    Factor,
-    find_level,
-    labelled,
-    level_label,
-    missing,
-    sorted_levels,
-)
+from tidygene.formula.values import Factor, find_level, level_label, missing, sorted_levels
+
+CODINGS = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly")
 
 
 def numbers(value: Any) -> FloatArray:
-    """A value that must be numeric. A Boolean counts as 0 or 1."""
+    """A value as an array of numbers, or an error if it has none. A Boolean counts as 0 or 1."""
     if isinstance(value, Factor) and value.is_boolean:
         return np.array([*value.levels, np.nan], np.float64)[value.codes]
     if isinstance(value, Factor):
         raise TypeError(f"it needs numbers, not levels such as {listing(value.levels, 2)}")
-    if not isinstance(value, np.ndarray | float | bool):
+    if not isinstance(value, np.ndarray | float | bool) or np.ndim(value) > 2:
         raise TypeError("it needs one column of numbers")
     return np.asarray(value, np.float64)
 
@@ -104,14 +98,14 @@ def _if_else(test: Any, yes: Any, no: Any) -> FloatArray | Factor:
     flags = numbers(test)
     if not any(is_categorical(value) for value in (yes, no)):
         return np.where(np.isnan(flags), np.nan, np.where(flags, numbers(yes), numbers(no)))
-    sides = [labelled(as_factor(value)) for value in (yes, no)]
+    sides = [as_factor(value).labelled() for value in (yes, no)]
     levels = sorted_levels({*sides[0].levels, *sides[1].levels})
     codes = np.where(flags, *(side.recoded(levels).codes for side in sides))
     return Factor(np.where(np.isnan(flags), -1, codes), tuple(levels))
 
 
 def is_among(value: Any, wanted: Sequence[Any]) -> Factor:
-    """R's ``%in%``."""
+    """Whether each value is one of the wanted ones, as R's ``%in%`` tells."""
     factor, labels = as_factor(value), set(map(level_label, wanted))
     flags = np.array([*(level_label(level) in labels for level in factor.levels), False])
     return Factor.of_flags(flags[factor.codes], missing(factor))
@@ -147,7 +141,7 @@ def _elementwise(function: np.ufunc, *arguments: Any) -> Any:
 
 
 def mean(x: FloatArray, seen: slice) -> FloatArray:
-    """Each gene's mean over the rows seen."""
+    """Each gene's mean over the ``seen`` rows, which are the samples and not any added points."""
     result: FloatArray = np.nansum(x[seen], axis=0) / (~np.isnan(x[seen])).sum(axis=0)
     return result[None]
 

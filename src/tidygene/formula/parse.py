@@ -18,7 +18,7 @@ Functions = Mapping[str, Callable[..., Any]]
 
 
 def term_label(term: Term) -> str:
-    """``Intercept``, ``age`` or ``age:genotype``."""
+    """A term's label, such as ``Intercept``, ``age`` or ``age:genotype``."""
     return ":".join(atom.label for atom in term) or "Intercept"
 
 
@@ -39,11 +39,11 @@ class Formula:
     terms: tuple[Term, ...]
     offsets: tuple[Atom, ...]
     functions: Functions = field(default_factory=dict)
-    """The user's own."""
+    """The functions that the user passed, by name."""
 
     @property
     def atoms(self) -> tuple[Atom, ...]:
-        """Of all terms, once each."""
+        """The atoms of all the terms, once each."""
         return tuple(dict.fromkeys(atom for term in self.terms for atom in term))
 
     @property
@@ -65,7 +65,7 @@ class Formula:
         return frozenset(name for name, count in uses.items() if count == 0)
 
     def without_offsets(self) -> "Formula":
-        """The same terms alone."""
+        """The same formula, less its offsets."""
         return replace(self, offsets=())
 
     def with_terms(self, terms: list[Term]) -> "Formula":
@@ -74,7 +74,7 @@ class Formula:
 
 
 def response_only(column: str) -> Formula:
-    """``column ~ 1``, whatever the column is called."""
+    """The formula ``column ~ 1``, whatever characters the column's name has."""
     if not isinstance(column, str):
         raise ArgumentError(f"The counts must be named by their column, not {column!r}.")
     return Formula(f"{column} ~ 1", read_atom([Token("quoted", column, column)]), ((),), ())
@@ -109,13 +109,7 @@ def _parse(text: str) -> Formula:
         raise FormulaError(f'{quote(text)} has more than one ~. Write it as "expression ~ group".')
     split = tildes[0] if tildes else -1
     response = read_atom(tokens[:split]) if split > 0 else None
-    atoms: dict[Atom, int] = {}
-    words = [
-        word if isinstance(word, str) else atoms.setdefault(word, len(atoms))
-        for word in _words(tokens[split + 1 :])
-    ]
-    by_index = list(atoms)
-    terms = [tuple(by_index[i] for i in term) for term in expand(words, text)]
+    terms = expand(_words(tokens[split + 1 :]), text)
     offsets = [term for term in terms if any(atom.function == "offset" for atom in term)]
     if any(len(term) > 1 for term in offsets):
         raise FormulaError(f"In {quote(text)}, an offset is part of an interaction. Add it with +.")

@@ -1,6 +1,7 @@
 """Polynomials and splines, as R defines them. Each gene's own covariate gets its own basis.
 
-``x`` is rows × genes. ``seen`` holds the rows of it that fix the knots and scales.
+``x`` is rows × genes. ``seen`` holds the rows of it that fix the knots and scales. Each
+basis is columns × rows × genes.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,6 @@ import numpy as np
 
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import DesignError, listing
-from tidygene.formula.values import NumericColumns
 
 MOST_COLUMNS = 50
 
@@ -20,21 +20,21 @@ def _whole(name: str, value: float, least: int) -> int:
     return int(value)
 
 
-def poly(x: FloatArray, seen: slice, degree: float = 1, raw: bool = False) -> NumericColumns:
+def poly(x: FloatArray, seen: slice, degree: float = 1, raw: bool = False) -> FloatArray:
     """Orthonormal polynomials. Those beyond the number of distinct values are zero."""
     powers = range(1, _whole("degree", degree, 1) + 1)
     if raw:
-        return NumericColumns(np.stack([x**power for power in powers]))
+        return np.stack([x**power for power in powers])
     x = x - np.nansum(x[seen], axis=0) / (~np.isnan(x[seen])).sum(axis=0)
-    columns = [(0 * x + 1) / np.sqrt((~np.isnan(x[seen])).sum(axis=0))]
+    columns = [np.where(np.isnan(x), np.nan, 1) / np.sqrt((~np.isnan(x[seen])).sum(axis=0))]
     for _ in powers:
         column = x * columns[-1]
         size = np.nansum(column[seen] ** 2, axis=0)
-        for earlier in columns * 2:
+        for earlier in columns * 2:  # Gram-Schmidt loses accuracy unless it is done twice
             column = column - earlier * np.nansum((earlier * column)[seen], axis=0)
         left = np.nansum(column[seen] ** 2, axis=0)
         columns.append(column * np.where(left > 1e-20 * size, left**-0.5, 0))
-    return NumericColumns(np.stack(columns[1:]))
+    return np.stack(columns[1:])
 
 
 def bs(
@@ -45,13 +45,13 @@ def bs(
     degree: float = 3,
     intercept: bool = False,
     boundary_knots: Sequence[float] | None = None,
-) -> NumericColumns:
+) -> FloatArray:
     """B-splines, continued as polynomials beyond the boundary."""
     order = _whole("degree", degree, 1) + 1
     fixed = order - 1 + bool(intercept)
     inner = None if df is None else _whole("df", df, fixed) - fixed
     all_knots = _knots(x[seen], order, inner, knots, boundary_knots)
-    return NumericColumns(_b_splines(x, all_knots, order)[not intercept :])
+    return _b_splines(x, all_knots, order)[not intercept :]
 
 
 def ns(
@@ -61,7 +61,7 @@ def ns(
     knots: Sequence[float] | float = (),
     intercept: bool = False,
     boundary_knots: Sequence[float] | None = None,
-) -> NumericColumns:
+) -> FloatArray:
     """Natural cubic splines: the B-splines with no curvature at the boundary or beyond it."""
     fixed = 1 + bool(intercept)
     inner = None if df is None else _whole("df", df, fixed) - fixed
@@ -69,17 +69,17 @@ def ns(
     inside = np.clip(x, all_knots[0], all_knots[-1])
     splines = _b_splines(inside, all_knots, 4) + (x - inside) * _b_splines(inside, all_knots, 4, 1)
     curvature = _b_splines(all_knots[[0, -1]], all_knots, 4, 2)[not intercept :]
+    # The combinations of B-splines that are orthogonal to both ends' curvature have none.
     free = np.linalg.qr(np.nan_to_num(curvature).transpose(2, 0, 1), mode="complete")[0][..., 2:]
-    return NumericColumns(np.einsum("gij,ing->jng", free, splines[not intercept :]))
+    return np.asarray(np.einsum("gij,ing->jng", free, splines[not intercept :]))
 
 
 def quantiles(x: FloatArray, probabilities: FloatArray) -> FloatArray:
     """Each gene's quantiles, without its missing values (numpy's would loop over genes)."""
     ordered = np.sort(x, axis=0)
     position = probabilities[:, None] * np.maximum((~np.isnan(x)).sum(axis=0) - 1, 0)
-    low, high = (
-        np.take_along_axis(ordered, f(position).astype(int), 0) for f in (np.floor, np.ceil)
-    )
+    low = np.take_along_axis(ordered, np.floor(position).astype(int), axis=0)
+    high = np.take_along_axis(ordered, np.ceil(position).astype(int), axis=0)
     result: FloatArray = low + (position % 1) * (high - low)
     return result
 
@@ -98,6 +98,7 @@ def _knots(
     given: Sequence[float] | float,
     boundary: Sequence[float] | None,
 ) -> FloatArray:
+    """Knots × genes: each end ``order`` times, around the given knots or ``inner`` quantiles."""
     ends = quantiles(x, np.array([0.0, 1.0]))
     if boundary is not None:
         ends = np.broadcast_to(_positions(boundary).reshape(2, 1), ends.shape)
@@ -120,7 +121,7 @@ def _b_splines(x: FloatArray, knots: FloatArray, order: int, derivatives: int = 
     # The first and last intervals of positive length extend outwards.
     starts = np.where(t[:-1] == t[0], -np.inf, t[:-1])
     stops = np.where(t[1:] == t[-1], np.inf, t[1:])
-    splines: FloatArray = ((x >= starts) & (x < stops) & (t[1:] > t[:-1])) + 0 * x
+    splines = np.where(np.isnan(x), np.nan, (x >= starts) & (x < stops) & (t[1:] > t[:-1]))
     for degree in range(1, order):
         width = t[degree:] - t[:-degree]
         scaled = splines * np.where(width > 0, 1 / width, 0)

@@ -40,12 +40,12 @@ _REFUSAL = "Only columns, arithmetic, comparisons and known functions can be use
 
 
 class Token(NamedTuple):
-    """A piece of a formula."""
+    """One number, name, quoted text or symbol of a formula."""
 
     kind: str
     text: str
     typed: str
-    """With its quotes and the spaces before it."""
+    """The token as it was typed, with its quotes and the spaces before it."""
 
     def is_one_of(self, symbols: str) -> bool:
         """Whether this is one of these single-character symbols."""
@@ -57,6 +57,7 @@ class Atom:
     """A name or a call: the unit that terms are made of."""
 
     identity: str
+    """The same for every way of spacing and quoting the atom, unlike its label."""
     label: str = field(compare=False)
     tree: ast.expr = field(compare=False)
 
@@ -67,7 +68,7 @@ class Atom:
 
     @property
     def function(self) -> str | None:
-        """The outermost function."""
+        """The name of the outermost function, or None if the atom is not a call."""
         return function_of(self.tree)
 
 
@@ -129,7 +130,7 @@ def read_atom(tokens: list[Token]) -> Atom:
     parser = _Parser(tokens[::-1])
     try:
         tree = parser.expression()
-        if parser.left:
+        if parser.unread:
             raise SyntaxError
     except (SyntaxError, IndexError):
         raise FormulaError(f"Cannot read {quote(label)}. {_REFUSAL}") from None
@@ -138,18 +139,18 @@ def read_atom(tokens: list[Token]) -> Atom:
 
 @dataclass(frozen=True)
 class _Parser:
-    """Precedence climbing. Raises SyntaxError, or IndexError if the tokens run out."""
+    """Reads tokens by precedence climbing. It raises SyntaxError, or IndexError if they run out."""
 
-    left: list[Token]
+    unread: list[Token]
     """The tokens still to read, with the next one last."""
 
     def expression(self, tighter_than: int = 0) -> ast.expr:
         tree, compared = self._operand(), False
-        while self.left and self.left[-1].kind == "symbol" and self.left[-1].text in _BINARY:
-            power, kind = _BINARY[self.left[-1].text]
+        while self.unread and self.unread[-1].kind == "symbol" and self.unread[-1].text in _BINARY:
+            power, kind = _BINARY[self.unread[-1].text]
             if power <= tighter_than:
                 break
-            self.left.pop()
+            self.unread.pop()
             operator, right = kind(), self.expression(power - (kind is ast.Pow))
             if isinstance(operator, ast.operator):
                 tree = ast.BinOp(tree, operator, right)
@@ -162,7 +163,7 @@ class _Parser:
         return tree
 
     def _operand(self) -> ast.expr:
-        kind, text, _ = self.left.pop()
+        kind, text, _ = self.unread.pop()
         if kind == "number":
             return ast.Constant(float(text))
         if kind == "text":
@@ -189,11 +190,11 @@ class _Parser:
         arguments: list[ast.expr] = []
         keywords: dict[str, ast.keyword] = {}
         for _ in self._items(")"):
-            if self.left[-1].kind != "name" or not self.left[-2].is_one_of("="):
+            if self.unread[-1].kind != "name" or not self.unread[-2].is_one_of("="):
                 arguments.append(self.expression())
                 continue
-            name = self.left.pop().text
-            self.left.pop()
+            name = self.unread.pop().text
+            self.unread.pop()
             if name in keywords:
                 raise SyntaxError
             value = self.expression()
@@ -206,11 +207,11 @@ class _Parser:
         """Pause before each item of a list, for the caller to read it."""
         while not self._takes(closing):
             yield
-            if not self._takes(",") and not self.left[-1].is_one_of(closing):
+            if not self._takes(",") and not self.unread[-1].is_one_of(closing):
                 raise SyntaxError
 
     def _takes(self, symbol: str) -> bool:
-        found = bool(self.left) and self.left[-1].is_one_of(symbol)
+        found = bool(self.unread) and self.unread[-1].is_one_of(symbol)
         if found:
-            self.left.pop()
+            self.unread.pop()
         return found

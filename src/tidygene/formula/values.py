@@ -11,7 +11,7 @@ from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 
 @dataclass(frozen=True)
 class Factor:
-    """A categorical value."""
+    """A categorical value, held as a code for each sample and the levels that they stand for."""
 
     codes: IntArray
     """Positions in ``levels``; −1 where missing."""
@@ -24,7 +24,7 @@ class Factor:
 
     @classmethod
     def of_flags(cls, flags: BoolArray, missing: BoolArray) -> "Factor":
-        """A Boolean as a factor."""
+        """Make a factor with the levels False and True."""
         return cls(np.where(missing, -1, flags.astype(np.int8)), (False, True))
 
     @property
@@ -37,6 +37,10 @@ class Factor:
         counts = np.bincount(self.codes.reshape(-1) + 1, minlength=len(self.levels) + 1)
         return [self.levels[i] for i in np.flatnonzero(counts[1:])]
 
+    def labelled(self) -> "Factor":
+        """The factor with its levels as text, so that they can be matched with another's."""
+        return replace(self, levels=tuple(map(level_label, self.levels)))
+
     def recoded(self, levels: Iterable[Any]) -> "Factor":
         """The same values on other levels. One that is not among them becomes missing."""
         position = {level: i for i, level in enumerate(levels)}
@@ -44,21 +48,16 @@ class Factor:
         return replace(self, codes=lookup[self.codes], levels=tuple(position))
 
 
-@dataclass(frozen=True)
-class NumericColumns:
-    """Several numeric columns from one call, such as a polynomial's: k × samples × genes."""
-
-    values: FloatArray
-
-
 Variable = FloatArray | Factor
+"""A column of the data."""
 Variables = Mapping[str, Variable]
-Value = FloatArray | Factor | NumericColumns
+Value = FloatArray | Factor
+"""What an atom evaluates to. A call such as ``poly`` gives columns × samples × genes."""
 
 
-def array_of(variable: Variable) -> Any:
-    """Its numbers or its codes."""
-    return variable.codes if isinstance(variable, Factor) else variable
+def array_of(value: Value) -> Any:
+    """A value's numbers, or a factor's codes."""
+    return value.codes if isinstance(value, Factor) else value
 
 
 def with_array(variable: Variable, array: Any) -> Variable:
@@ -76,18 +75,18 @@ def join_variables(pieces: Sequence[Variable]) -> Variable:
 
 
 def missing(variable: Variable) -> BoolArray:
-    """Where it has no value."""
+    """Where a variable has no value."""
     return variable.codes < 0 if isinstance(variable, Factor) else np.isnan(variable)
 
 
 def masked(variable: Variable, mask: BoolArray) -> Variable:
-    """Without its values under the mask."""
+    """The variable, made missing wherever the mask is true."""
     blank = -1 if isinstance(variable, Factor) else np.nan
     return with_array(variable, np.where(mask, blank, array_of(variable)))
 
 
 def sorted_levels(levels: Iterable[Any]) -> list[Any]:
-    """Text is sorted ignoring case, so that ``control`` comes before ``Treated``."""
+    """Sort levels. Text is sorted ignoring case, so that ``control`` comes before ``Treated``."""
     return sorted(levels, key=lambda x: (x.casefold(), x) if isinstance(x, str) else x)
 
 
@@ -95,11 +94,6 @@ def level_label(level: Any) -> str:
     """A level as labels show it. A whole number has no decimal point."""
     whole = isinstance(level, float) and level.is_integer() and abs(level) < 1e15
     return str(int(level) if whole else level)
-
-
-def labelled(factor: Factor) -> Factor:
-    """With its levels as text, so that they can be matched with another factor's."""
-    return replace(factor, levels=tuple(map(level_label, factor.levels)))
 
 
 def find_level(wanted: Any, levels: Iterable[Any]) -> Any:

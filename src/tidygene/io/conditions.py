@@ -5,9 +5,11 @@ cells cannot tell them apart. Only their words can.
 """
 
 import re
+from collections.abc import Sequence
 
 import polars as pl
 
+from tidygene.errors import listing, warn
 from tidygene.io.matching import words_of
 
 _MOST_LEVELS = 12
@@ -22,7 +24,17 @@ _CONTROL = re.compile(
 )
 
 
-def looks_like_condition(column: pl.Series) -> bool:
+def warn_of_conditions(varying: Sequence[pl.Series], sample: list[str]) -> None:
+    """Warn if any of the columns that vary among the cells of a sum looks like a condition."""
+    if mixed := [column.name for column in varying if _looks_like_condition(column)]:
+        warn(
+            f"Cells that differ in {listing(mixed)} were summed together, so the result cannot "
+            f"compare them. To keep them apart, give sample={[*sample, *mixed]!r}. If this is "
+            "meant, list the columns to keep in obs=."
+        )
+
+
+def _looks_like_condition(column: pl.Series) -> bool:
     """Whether it has few levels, and a name such as ``treatment`` or a level such as ``ctrl``."""
     words = words_of([column.name])
     if any(map(_OF_CELLS.fullmatch, words)):

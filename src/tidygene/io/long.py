@@ -14,21 +14,6 @@ from tidygene.errors import ArgumentError, DataError, counted, listing, quote, s
 MAX_ROWS = 500_000_000
 
 
-def names_of(argument: str, given: str | Sequence[str] | None, *, least: int = 0) -> list[str]:
-    """An argument that is one column name or several, as a list."""
-    names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    if len(names) < least or not all(isinstance(name, str) for name in names):
-        raise ArgumentError(f"{argument} must be a column name or a list of them, not {given!r}.")
-    return list(dict.fromkeys(map(str, names)))
-
-
-def check_single_names(**arguments: object) -> None:
-    """Refuse an argument that is not exactly one column name."""
-    for argument, given in arguments.items():
-        if not isinstance(given, str):
-            raise ArgumentError(f"{argument} must be one column name, not {given!r}.")
-
-
 def check_present(argument: str, names: Sequence[str], known: Sequence[str], what: str) -> None:
     """Refuse a name that is not one of the ``known`` columns of ``what``."""
     for name in names:

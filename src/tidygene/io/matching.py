@@ -62,27 +62,27 @@ def is_named_as_sample(name: str, table: pl.DataFrame, key: pl.Series | None) ->
 
 
 def guess_samples(columns: Sequence[pl.Series], *, trust_numbers: bool) -> list[str]:
-    """Without a sheet: the columns of numbers, less those that are plainly annotation."""
+    """Without a sheet, the samples are the columns of numbers that are not plainly annotation.
+
+    ``trust_numbers`` says that the user has named the annotation, so no numeric column is any.
+    """
     candidates = [c for c in columns if _holds_numbers(c) or c.null_count() == len(c)]
-    plain = [c.name for c in candidates if not _named_like_annotation(c.name)]
-    words = words_of(plain)
-    left_out = [
-        column
-        for column in candidates
-        if _named_like_annotation(column.name)
-        and not words & words_of([column.name])
-        and not (trust_numbers and column.dtype.is_numeric())
-    ]
-    if guessed := [column.name for column in left_out if column.dtype.is_numeric()]:
+    annotation = [column for column in candidates if _named_like_annotation(column.name)]
+    sample_words = words_of({c.name for c in candidates} - {c.name for c in annotation})
+    annotation = [c for c in annotation if not sample_words & words_of([c.name])]
+    if trust_numbers:
+        annotation = [column for column in annotation if not column.dtype.is_numeric()]
+    if guessed := [column.name for column in annotation if column.dtype.is_numeric()]:
         warn(
             f"{counted(len(guessed), 'numeric column')} taken as gene annotation, not as samples, "
             f"by name: {listing(guessed)}. Give a sample sheet or annotations=[...] to settle it."
         )
-    annotation = {column.name for column in left_out}
-    return [column.name for column in candidates if column.name not in annotation]
+    left_out = {column.name for column in annotation}
+    return [column.name for column in candidates if column.name not in left_out]
 
 
 def _labels(key: pl.Series) -> list[str]:
+    """The sheet's sample names as text, as a header would have them."""
     labels = [str(label) for label in key]
     return [_as_integer(label) for label in labels] if key.dtype.is_numeric() else labels
 
@@ -169,7 +169,10 @@ def _named_like_annotation(name: str) -> bool:
 
 
 def _skeleton(name: str) -> str:
-    """What survives R's ``make.names``, padding and changes of case. ``1_2`` is not ``12``."""
+    """A name's letters and numbers, which survive R's ``make.names``, padding and changes of case.
+
+    Numbers stay apart, so that ``1_2`` is not ``12``.
+    """
     runs = re.findall(r"\d+|[^\W\d_]+", name.casefold())
     spelt = "".join(f"{run.lstrip('0') or 0}." if run.isdecimal() else run for run in runs)
     return re.sub(r"^x(?=\d)", "", spelt)
@@ -179,38 +182,30 @@ def _without_digits(name: str) -> str:
     return re.sub(r"\d+\.", "#", _skeleton(name))
 
 
-def _near_match(name: str, labels: dict[str, list[str]]) -> str | None:
-    """The one label that a column's name, its file's name or one of its folders spells out.
+def _spelt_in(name: str, known: Collection[str]) -> set[str]:
+    """The known skeletons that a name spells out: whole, or in its file's name, or as a folder.
 
-    ``labels`` holds the sheet's labels by skeleton. A name that is merely similar is no match:
-    ``wt_1`` and ``wt_10`` are different samples.
+    A name that is merely similar does not count: ``wt_1`` and ``wt_10`` are different samples.
     """
     *folders, file = re.split(r"[/\\]", name)
     words = re.findall(r"[^\W_]+", file)
-    spans = {
-        (start, stop): skeleton
-        for start, stop in combinations(range(len(words) + 1), 2)
-        if (skeleton := _skeleton(" ".join(words[start:stop]))) in labels
-    }
-    in_file = [
-        skeleton
-        for span, skeleton in spans.items()
-        if not any(other != span and other[0] <= span[0] and span[1] <= other[1] for other in spans)
-    ]
-    for skeletons in ([_skeleton(name)], in_file, map(_skeleton, folders)):
-        if found := {label for skeleton in skeletons for label in labels.get(skeleton, [])}:
-            return found.pop() if len(found) == 1 else None
-    return None
+    phrases = [" ".join(words[i:j]) for i, j in combinations(range(len(words) + 1), 2)]
+    found = [f" {phrase} " for phrase in phrases if _skeleton(phrase) in known]
+    longest = [a for a in found if not any(a != b and a in b for b in found)]
+    for candidates in ([name], longest, folders):
+        if spelt := {skeleton for skeleton in map(_skeleton, candidates) if skeleton in known}:
+            return spelt
+    return set()
 
 
 def _near_matches(strays: Sequence[str], unused: Sequence[str]) -> dict[str, str]:
-    """The unused label that each column seems to mean, unless several columns seem to mean it."""
+    """The unused label that each column seems to mean, where neither has a rival."""
     labels: dict[str, list[str]] = {}
     for label in filter(_skeleton, unused):
         labels.setdefault(_skeleton(label), []).append(label)
-    near = {name: match for name in strays if (match := _near_match(name, labels))}
-    claims = Counter(near.values())
-    return {name: label for name, label in near.items() if claims[label] == 1}
+    pairs = [(name, to) for name in strays for key in _spelt_in(name, labels) for to in labels[key]]
+    of_name, of_label = Counter(name for name, _ in pairs), Counter(to for _, to in pairs)
+    return {name: to for name, to in pairs if of_name[name] == of_label[to] == 1}
 
 
 def _no_sheet_row(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from tidygene.arguments import Names, as_names, as_optional_names, check_single_names
 from tidygene.data.convert import Table, frame_of, is_pandas, to_polars
 from tidygene.data.roles import pick, with_plain_names
 from tidygene.data.summary_rows import refuse_summary_rows
@@ -16,12 +17,10 @@ from tidygene.io.long import (
     check_distinct_names,
     check_no_gaps,
     check_present,
-    check_single_names,
     check_size,
     check_unique,
     is_blank,
     lengthen,
-    names_of,
 )
 from tidygene.io.matching import guess_samples, is_named_as_sample, match_samples
 
@@ -43,7 +42,7 @@ def from_wide(
     by: str | Sequence[str] = "gene",
     sample: str = "sample",
     value: str = "expression",
-    annotations: str | Sequence[str] | None = None,
+    annotations: Names = None,
 ) -> pl.DataFrame:
     """Turn a genes × samples table into a long frame, with the sample sheet matched by name.
 
@@ -71,7 +70,7 @@ def from_wide(
         [('Nrl', 'a', 5, 'WT'), ('Nrl', 'b', 0, 'KO'), ('Rho', 'a', 80, 'WT')]
     """
     check_single_names(sample=sample, value=value)
-    keys, declared = names_of("by", by, least=1), names_of("annotations", annotations)
+    keys, declared = as_names("by", by), as_optional_names("annotations", annotations)
     sheet = None if samples is None else _read(samples, "samples", "sample", [sample])
     table = _read(values, "values", "by", keys, None if sheet is None else sheet[sample])
     check_present("annotations", declared, table.columns, "values")
@@ -83,7 +82,7 @@ def from_wide(
         rows = match_samples(table.get_columns(), sheet[sample], {*keys, *declared})
         measured, sheet = list(rows), sheet[list(rows.values())]
     is_measured = set(measured)
-    genes = pick(table, [name for name in table.columns if name not in is_measured])
+    genes = frame_of(column for column in table if column.name not in is_measured)
     _check_sides(genes, sheet, keys)
     check_distinct_names(
         {"value=": [value], "values": genes.columns, "the samples": sheet.columns},
@@ -110,30 +109,25 @@ def _read(
         table = table.filter(~blank.select(pl.all_horizontal(pl.all())).to_series())
     if table.is_empty():
         raise DataError(f"{what} has no rows.")
-    kept = [c for c in table if not _NAMELESS.fullmatch(c.name) or c.null_count() < len(c)]
-    return frame_of(kept)
+    return frame_of(c for c in table if c.count() or not _NAMELESS.fullmatch(c.name))
 
 
 def _check_not_shifted(
     table: pl.DataFrame, keys: list[str], samples: pl.Series | None, *, has_index: bool
 ) -> None:
     """IDs under a sample's name mean that every sample has its neighbour's values."""
-    for key in keys:
-        if key in table.columns and is_named_as_sample(key, table, samples):
-            raise DataError(
-                f"by= names {quote(key)}, which is named like a sample, so it cannot hold the "
-                f"gene IDs. If it does, rename it.\n{_SHIFTED}"
-            )
+    ids = [table[key] for key in keys if key in table.columns]
     first = table.to_series()
-    if keys[0] in table.columns or _NAMELESS.fullmatch(first.name):
-        return
-    like_ids = is_text(first) or (first.dtype.is_integer() and not has_index)
-    if like_ids and is_named_as_sample(first.name, table, samples) and first.is_unique().all():
-        raise ArgumentError(
-            f"values has no column {quote(keys[0])}, which by= names. Its first column is named "
-            f"after the sample {quote(first.name)}, but may hold IDs: "
-            f"{listing(first.head(3).to_list())}.\n{_SHIFTED}"
-        )
+    if keys[0] not in table.columns and not _NAMELESS.fullmatch(first.name):
+        like_ids = is_text(first) or (first.dtype.is_integer() and not has_index)
+        ids += [first] if like_ids and first.is_unique().all() else []
+    for column in ids:
+        if is_named_as_sample(column.name, table, samples):
+            raise DataError(
+                f"The column {quote(column.name)} of values is named like a sample, but seems to "
+                f"hold the gene IDs: {listing(column.head(3).to_list())}. If the header is right, "
+                f"rename it.\n{_SHIFTED}"
+            )
 
 
 def _name_the_ids(
@@ -160,10 +154,12 @@ def _name_the_ids(
 
 
 def _counts_rows(column: pl.Series) -> bool:
+    """Whether a column only numbers the rows, from 0 or from 1."""
     return column.to_list() in (list(range(len(column))), list(range(1, len(column) + 1)))
 
 
 def _check_sides(genes: pl.DataFrame, sheet: pl.DataFrame, keys: list[str]) -> None:
+    """Refuse a table with no sample, with rows that are not one gene each, or too large."""
     if sheet.is_empty():
         raise DataError(
             f"values has no numeric column to take as a sample, among {listing(genes.columns)}.\n"
@@ -179,22 +175,18 @@ def _check_sides(genes: pl.DataFrame, sheet: pl.DataFrame, keys: list[str]) -> N
         "Name a unique ID, or several columns, in by=. Or combine those rows first, "
         "as group_by(...).sum() does for counts.",
     )
-    _check_no_total(ids.to_series())
-    check_size(genes.height, sheet.height, "Filter the genes first.")
-
-
-def _check_no_total(ids: pl.Series) -> None:
-    """A spreadsheet's row of totals would pass for a gene, and double every library size."""
-    if is_text(ids) and re.match(_TOTAL, last := ids[-1]):
+    # A spreadsheet's row of totals would pass for a gene, and double every library size.
+    if isinstance(last := ids[-1, 0], str) and re.match(_TOTAL, last):
         raise DataError(
             f"The last row of values is {quote(last)}, which looks like a total, not a gene.\n"
             "Remove it with head(-1)."
         )
+    check_size(genes.height, sheet.height, "Filter the genes first.")
 
 
 def _flatten(matrix: pl.DataFrame) -> pl.Series:
     """The measurements row by row, in a type that holds every column."""
-    observed = [column for column in matrix if column.null_count() < len(column)]
+    observed = [column for column in matrix if column.count()]
     if wrong := [column for column in observed if not column.dtype.is_numeric()]:
         raise not_numeric(wrong[0])
     dtypes = {column.dtype for column in observed}
@@ -207,8 +199,7 @@ def _flatten(matrix: pl.DataFrame) -> pl.Series:
         dtype = pl.Float64()
     matrix = with_plain_names(matrix).cast(dtype)
     # numpy transposes four times as fast, but has no nulls and fewer types.
-    if dtype in (pl.Float64, pl.Float32, pl.Int64, pl.Int32) and not any(
-        column.has_nulls() for column in matrix
-    ):
+    has_nulls = any(column.has_nulls() for column in matrix)
+    if dtype in (pl.Float64, pl.Float32, pl.Int64, pl.Int32) and not has_nulls:
         return pl.Series(matrix.to_numpy(order="c").ravel())
     return matrix.select(pl.concat_arr(pl.all()).explode()).to_series()

@@ -1,6 +1,6 @@
 """Subtract nuisance terms from the response, for plotting."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,7 @@ from tidygene.data.convert import Table
 from tidygene.data.roles import list_keys
 from tidygene.data.scales import looks_unlogged, warn_of_unlogged
 from tidygene.design import names
-from tidygene.design.coding import Coding
-from tidygene.design.matrix import Design, stacked
+from tidygene.design.matrix import AtomValues, Design
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.errors import DesignError, counted, listing, quote, suggestion, warn
 from tidygene.execution import rows
@@ -59,97 +58,72 @@ def remove_effects(
     if response.label not in response.variables:
         analysis.dataset.check_unused([response.label])
 
-    lost: list[pl.DataFrame] = []
-    unlogged: list[bool] = []
+    checks: list[tuple[pl.DataFrame, FloatArray]] = []
 
     def job(passes: Passes, design: Design) -> rows.RowJob:
-        atoms = _atoms(design, removed)
-        kernel = partial(_adjusted, design, atoms, response.label)
-        nuisance = _nuisance(design, atoms, design.probe)
-        if np.isnan(design.shared_basis.translate(nuisance - nuisance.mean(axis=0))).any():
-            raise DesignError(
-                f"{listing(removed)} is confounded with the terms to keep, so removing it would "
-                f"remove them too: {'; '.join(design.dependencies()[:3])}."
-            )
-        lost.append(passes.data.genes.filter(passes.map(partial(_loses_values, kernel))))
-        mean, sigma, smallest = passes.map(_mean_sigma_smallest)
-        unlogged.append(looks_unlogged(mean, sigma) and not (smallest < 0).any())
-        return passes, kernel, []
+        kernel = partial(_adjusted, design, _atoms(design, removed), response.label)
+        summaries = np.zeros((4, passes.data.genes.height))
+        checks.append((passes.data.genes, summaries))
+        return passes, kernel, [summaries]
 
-    frame, adjusted = rows.beside_input(
-        analysis.dataset, analysis.each_stratum(job), [response.label]
-    )
+    jobs = analysis.each_stratum(job)
+    frame, adjusted = rows.beside_input(analysis.dataset, jobs, [response.label])
+    lost, unlogged = [], False
+    for genes, (values_lost, mean, sigma, smallest) in checks:
+        lost.append(genes.filter(values_lost > 0))
+        unlogged |= looks_unlogged(mean, sigma) and not (smallest < 0).any()
     if (genes := pl.concat(lost)).height:
         warn(
             f"Missing values confound {listing(removed)} with the other terms for "
             f"{counted(genes.height, 'gene')}, whose response is now null: {list_keys(genes)}."
         )
-    if any(unlogged):
+    if unlogged:
         warn_of_unlogged("Subtracting an effect from such values can make them negative.")
     return frame.with_columns(adjusted.to_series())
 
 
-def _mean_sigma_smallest(batch: GeneBatch) -> tuple[FloatArray, FloatArray, FloatArray]:
-    nobs = (~np.isnan(batch.y)).sum(axis=0)
-    mean = np.nansum(batch.y, axis=0) / nobs
-    sigma = np.sqrt(np.nansum((batch.y - mean) ** 2, axis=0) / nobs)
-    return mean, sigma, np.fmin.reduce(batch.y, axis=0)
-
-
-def _loses_values(
-    kernel: Callable[[GeneBatch], dict[str, FloatArray]], batch: GeneBatch
-) -> BoolArray:
-    (adjusted,) = kernel(batch).values()
-    lost: BoolArray = (np.isnan(adjusted) & ~np.isnan(batch.y)).sum(axis=0) > 0
-    return lost
-
-
-def _atoms(design: Design, removed: list[str]) -> frozenset[Atom]:
-    atoms: set[Atom] = set()
+def _atoms(design: Design, removed: list[str]) -> list[Atom]:
+    """The atoms to remove, which the design must be able to tell from those to keep."""
     for name in removed:
-        term = names.find_term(design, name) or ()
-        found = names.atoms_of(design, name) or (term if len(term) == 1 else ())
-        if not found:
-            raise DesignError(
-                f"{quote(name)} is not a variable of the formula. "
-                f"{suggestion(name, design.formula.covariates)}"
-            )
-        atoms.update(found)
-    return frozenset(atoms)
+        if not names.atoms_of(design, name):
+            offer = suggestion(name, design.formula.covariates)
+            raise DesignError(f"{quote(name)} is not a variable of the formula. {offer}")
+    atoms = [atom for name in removed for atom in names.atoms_of(design, name)]
+    nuisance = _nuisance(design, atoms, design.probe, None)
+    if np.isnan(design.shared_basis.translate(nuisance - nuisance.mean(axis=0))).any():
+        raise DesignError(
+            f"{listing(removed)} is confounded with the terms to keep, so removing it would "
+            f"remove them too: {'; '.join(design.dependencies()[:3])}."
+        )
+    return atoms
 
 
 def _nuisance(
-    design: Design,
-    removed: frozenset[Atom],
-    gene_specific: Variables,
-    seen: BoolArray | None = None,
+    design: Design, removed: list[Atom], gene_specific: Variables, observed: BoolArray | None
 ) -> FloatArray:
     """Samples × coefficients × genes: the design, less itself with the removed atoms averaged.
 
-    An atom that differs between genes is averaged over the samples where each is ``seen``.
+    An atom that differs between genes is averaged over the samples where each is ``observed``.
     """
-    values = {atom: design.value(atom, gene_specific) for atom in design.codings}
-
-    def columns(flattened: frozenset[Atom], coding: Coding, reduced: bool) -> FloatArray:
-        coded = coding.columns(values[coding.atom], reduced)
-        if coding.atom not in flattened:
-            return coded
-        share = np.ones(coded.shape[1:])
-        if seen is not None and design.is_gene_specific(coding.atom):
-            share *= seen
-        total = (coded * share).sum(axis=1, keepdims=True)
-        return np.broadcast_to(total / np.maximum(share.sum(axis=0), 1), coded.shape)
-
-    whole, flat = (
-        design.multiply(partial(columns, a), design.samples) for a in (frozenset(), removed)
-    )
-    return stacked([a - b for a, b in zip(whole, flat, strict=True)]).transpose(1, 0, 2)
+    values = design.sample_values(gene_specific)
+    averaged = dict(values)
+    for atom in removed:
+        included = observed if design.is_gene_specific(atom) else None
+        averaged[atom] = AtomValues(values[atom].value, design.samples, included)
+    difference = design.rows(values, design.samples) - design.rows(averaged, design.samples)
+    return difference.transpose(1, 0, 2)
 
 
 def _adjusted(
-    design: Design, removed: frozenset[Atom], label: str, batch: GeneBatch
+    design: Design, removed: list[Atom], label: str, batch: GeneBatch, summaries: FloatArray
 ) -> dict[str, FloatArray]:
+    """The response less the removed effects. Also fills in what the warnings need of each gene."""
     data = LinearModel(design).observe(batch)
     fit = least_squares.least_squares(design.basis(batch.gene_specific), data)
     nuisance = _nuisance(design, removed, batch.gene_specific, batch.observed)
-    return {label: batch.y - least_squares.centred_effect(fit, data, nuisance)}
+    adjusted = batch.y - least_squares.centred_effect(fit, data, nuisance)
+    values_lost = (np.isnan(adjusted) & ~np.isnan(batch.y)).sum(axis=0)
+    mean = data.means()
+    sigma = np.sqrt(np.nansum((batch.y - mean) ** 2, axis=0) / data.counts())
+    summaries[:] = values_lost, mean, sigma, np.fmin.reduce(batch.y, axis=0)
+    return {label: adjusted}

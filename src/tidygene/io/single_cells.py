@@ -13,19 +13,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tidygene.arguments import Names, as_names, as_optional_names, check_single_names
 from tidygene.data.convert import frame_of, from_pandas_column
-from tidygene.data.roles import pick, with_plain_names
+from tidygene.data.roles import list_keys, pick, with_plain_names
 from tidygene.errors import ArgumentError, DataError, counted, listing, quote, suggestion, warn
-from tidygene.io.conditions import looks_like_condition
+from tidygene.io.conditions import warn_of_conditions
 from tidygene.io.long import (
     check_distinct_names,
     check_no_gaps,
     check_present,
-    check_single_names,
     check_size,
     check_unique,
     lengthen,
-    names_of,
 )
 from tidygene.io.summing import in_memory, is_sparse, sum_cells
 
@@ -39,8 +38,8 @@ def from_anndata(
     adata: AnnData,
     *,
     layer: str | None = None,
-    obs: str | Sequence[str] | None = None,
-    var: str | Sequence[str] | None = None,
+    obs: Names = None,
+    var: Names = None,
     by: str = "gene",
     sample: str = "sample",
     value: str = "expression",
@@ -70,7 +69,7 @@ def from_anndata(
     matrix, _ = _matrix(adata, layer)
     check_size(adata.n_vars, adata.n_obs, "Sum the cells with tg.pseudobulk, or select genes.")
     genes = _genes(adata, by, var)
-    kept = _column_names(adata.obs) if obs is None else names_of("obs", obs)
+    kept = _column_names(adata.obs) if obs is None else as_optional_names("obs", obs)
     samples = _with_ids(adata.obs, "obs", sample, kept)
     check_unique(
         pick(samples, [sample]),
@@ -91,10 +90,10 @@ def pseudobulk(
     adata: AnnData,
     *,
     sample: str | Sequence[str] = "sample",
-    within: str | Sequence[str] | None = None,
+    within: Names = None,
     layer: str | None = None,
-    obs: str | Sequence[str] | None = None,
-    var: str | Sequence[str] | None = None,
+    obs: Names = None,
+    var: Names = None,
     by: str = "gene",
     value: str = "count",
     min_cells: int = 1,
@@ -131,7 +130,7 @@ def pseudobulk(
         raise ArgumentError(f"min_cells must be a whole number, 0 or more, not {min_cells!r}.")
     matrix, what = _matrix(adata, layer)
     genes = _genes(adata, by, var)
-    strata, parts = names_of("within", within), names_of("sample", sample, least=1)
+    strata, parts = as_optional_names("within", within), as_names("sample", sample)
     samples, groups, varying = _group_cells(adata.obs, strata, parts, obs)
     sizes = pl.Series("n_cells", np.bincount(groups))
     key = [_joined(samples, parts)] if len(parts) > 1 else []
@@ -147,28 +146,15 @@ def pseudobulk(
         raise DataError(f"No sample has min_cells={min_cells} cells: the most is {most:,}.")
     totals = sum_cells(matrix, groups, what)
     first = [*strata, by, key[0].name if key else parts[0]]
-    _warn_of_conditions(varying, parts)
-    _warn_of_small_sums(pick(samples, [*strata, first[-1]]).filter(sizes < min_cells), min_cells)
+    warn_of_conditions(varying, parts)
+    if (small := pick(samples, [*strata, first[-1]]).filter(sizes < min_cells)).height:
+        warn(
+            f"Left out {counted(small.height, 'sum')} of fewer than min_cells={min_cells} cells: "
+            f"{list_keys(small)}."
+        )
     members = _split(kept, samples, strata)
     flat = pl.Series(value, np.concatenate([totals[rows].T.ravel() for rows in members]))
     return lengthen(genes, samples, flat, first, members)
-
-
-def _warn_of_conditions(varying: Sequence[pl.Series], parts: list[str]) -> None:
-    if mixed := [column.name for column in varying if looks_like_condition(column)]:
-        warn(
-            f"Cells that differ in {listing(mixed)} were summed together, so the result cannot "
-            f"compare them. To keep them apart, give sample={[*parts, *mixed]!r}. If this is "
-            "meant, list the columns to keep in obs=."
-        )
-
-
-def _warn_of_small_sums(keys: pl.DataFrame, min_cells: int) -> None:
-    if keys.height:
-        warn(
-            f"Left out {counted(keys.height, 'sum')} of fewer than min_cells={min_cells} cells: "
-            f"{listing(keys.rows())}."
-        )
 
 
 def _matrix(adata: AnnData, layer: str | None) -> tuple[Any, str]:
@@ -203,6 +189,7 @@ def _columns(table: Any, what: str, argument: str, names: Sequence[str]) -> list
 
 
 def _with_ids(table: Any, what: str, key: str, names: Sequence[str]) -> pl.DataFrame:
+    """Some columns of ``obs`` or ``var``, after the IDs: the column ``key``, or else the index."""
     if key in _column_names(table):
         ids = _columns(table, what, what, [key])
     else:
@@ -228,8 +215,8 @@ def _stem(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold()).removesuffix("s")
 
 
-def _genes(adata: AnnData, by: str, var: str | Sequence[str] | None) -> pl.DataFrame:
-    genes = _with_ids(adata.var, "var", by, names_of("var", var))
+def _genes(adata: AnnData, by: str, var: Names) -> pl.DataFrame:
+    genes = _with_ids(adata.var, "var", by, as_optional_names("var", var))
     check_unique(
         pick(genes, [by]),
         "adata.var",
@@ -239,7 +226,7 @@ def _genes(adata: AnnData, by: str, var: str | Sequence[str] | None) -> pl.DataF
 
 
 def _group_cells(
-    table: Any, strata: list[str], parts: list[str], obs: str | Sequence[str] | None
+    table: Any, strata: list[str], parts: list[str], obs: Names
 ) -> tuple[pl.DataFrame, NDArray[np.intp], list[pl.Series]]:
     """A row for each sum, by stratum and sample; each cell's row; and the columns that vary."""
     if len(parts) == 1 and parts[0] in strata:
@@ -251,12 +238,12 @@ def _group_cells(
     check_no_gaps(keys, "adata.obs", "cell")
     ranks = with_plain_names(keys).select(pl.struct(pl.all()).rank("dense")).to_series()
     groups = ranks.to_numpy().astype(np.intp) - 1
-    leaders = np.unique(groups, return_index=True)[1]
-    wanted = _column_names(table) if obs is None else names_of("obs", obs)
+    first_cells = np.unique(groups, return_index=True)[1]
+    wanted = _column_names(table) if obs is None else as_optional_names("obs", obs)
     shared, varying = [], []
     for column in _columns(table, "obs", "obs", [n for n in wanted if n not in keys.columns]):
         plain = column.alias("")
-        differs = plain.ne_missing(plain.gather(leaders[groups]))
+        differs = plain.ne_missing(plain.gather(first_cells[groups]))
         if not differs.any():
             shared.append(column)
         elif obs is None:
@@ -265,10 +252,10 @@ def _group_cells(
             cell = differs.arg_true()[0]
             raise DataError(
                 f"The cells of {quote(keys.row(cell))} differ in {quote(column.name)}: "
-                f"{listing([column[int(leaders[groups[cell]])], column[cell]])}.\n"
+                f"{listing([column[int(first_cells[groups[cell]])], column[cell]])}.\n"
                 "Add it to sample= in order to sum them separately, or leave it out of obs=."
             )
-    return frame_of([*keys, *shared])[leaders], groups, varying
+    return frame_of([*keys, *shared])[first_cells], groups, varying
 
 
 def _joined(samples: pl.DataFrame, parts: list[str]) -> pl.Series:
