@@ -2,26 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
 from tidygene.arguments import check_choice
-from tidygene.data.lazy.survey import LARGE_PART_CELLS
+from tidygene.data import scales
 from tidygene.data.roles import GROUP, list_keys, pick
 from tidygene.data.summary_rows import refuse_summary_rows
 from tidygene.design.matrix import Design
-from tidygene.engine.arrays import BoolArray, FloatArray
+from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.errors import ArgumentError, DataError, DesignError, among, counted, span, warn
 from tidygene.execution.batches import CountRules, GeneBatch
 from tidygene.execution.passes import Passes
-from tidygene.models import normalization as methods
 from tidygene.models.analysis import Analysis
-from tidygene.models.count_checks import check_fractional, check_response_name, refuse_huge
-from tidygene.models.normalization import NORMALIZATIONS, Normalization
-from tidygene.parallel import on_threads
+from tidygene.models.normalization import NORMALIZATIONS, Normalization, norm_factors
 from tidygene.results.protocol import Unfitted
 from tidygene.results.tables import Columns
 
@@ -113,7 +109,9 @@ def each_with_libraries(
 ) -> list[Result | Unfitted]:
     """Check that a study holds counts, and fit each stratum given its libraries."""
     rules = _count_rules(analysis, normalize, absent)
-    check_response_name(analysis.formula)
+    # A response of several columns may turn a rate back into a count.
+    if len(measures := analysis.dataset.roles.measures) == 1:
+        scales.refuse_rate_by_name(measures[0])
     for ids in pl.concat(data.genes for data in analysis.dataset.strata):
         refuse_summary_rows(ids, "data")
     found: list[Libraries] = []
@@ -124,7 +122,7 @@ def each_with_libraries(
         result = fit(passes, design, libraries)
         found.append(libraries)
         if libraries.normalized_on:
-            samples = pick(passes.data.sheet.table, passes.sample_keys)
+            samples = pick(passes.data.samples, passes.sample_keys)
             shallow.append(samples.filter(1_000 * libraries.sizes < np.median(libraries.sizes)))
         return result
 
@@ -157,10 +155,10 @@ def _find_libraries(passes: Passes, normalize: Normalize) -> Libraries:
     """Sum and check the counts, and normalise them unless an offset stands for depth."""
     totals = passes.map(_totals)
     sizes, expressed = totals.sizes.sum(axis=1), totals.largest > 0
-    refuse_huge(passes.data.genes, totals.largest)
+    scales.refuse_huge(passes.data.genes, totals.largest)
     # polars decides which groups reach an expression together, so they cannot be judged together.
     if not totals.whole.all() and passes.data.genes.columns != [GROUP]:
-        check_fractional(passes, totals.sample_largest.max(axis=1), sizes)
+        _check_fractional(passes, totals.sample_largest.max(axis=1), sizes)
     if passes.sample_keys and (expressed.sum() >= FEWEST_TO_POOL or normalize == "total"):
         _refuse_empty_samples(passes, sizes)
     method = "offset" if passes.reader.formula.offsets else None
@@ -172,11 +170,11 @@ def _find_libraries(passes: Passes, normalize: Normalize) -> Libraries:
         if not passes.sample_keys or used.sum() < _ENOUGH_GENES or _spread(adjusted) < _FAR_APART:
             return plain
         # An offset from TMM also leaves totals apart, if a few genes dominate some samples.
-        effective = adjusted * _norm_factors(passes, "tmm", used, adjusted)
+        effective = adjusted * norm_factors(passes, "tmm", used, adjusted)
         return replace(plain, depth_left=min(_spread(adjusted), _spread(effective)))
     method = "tmm" if normalize == "auto" else normalize
     _check_can_normalize(passes, method, int(used.sum()))
-    factors = _norm_factors(passes, method, used, adjusted) * (adjusted / sizes)
+    factors = norm_factors(passes, method, used, adjusted) * (adjusted / sizes)
     if not (factors > 0).all():
         raise DesignError(
             f'The counts have too many zeros for normalize="{method}". '
@@ -204,10 +202,24 @@ def _totals(batch: GeneBatch) -> _Totals:
     return _Totals(sizes, *largest, whole, complete, offset_varies, adjusted_sizes)
 
 
+def _check_fractional(passes: Passes, largest: FloatArray, sizes: FloatArray) -> None:
+    """Tell estimated counts from logs, rates and misread numbers, by samples' maxima and sums."""
+    remedy = "Count models need raw or estimated counts. For log values, use tg.lm."
+    scales.refuse_logs(largest.max(), "the response", remedy)
+    scales.refuse_per_million(sizes)
+    if (suspects := largest < 1_000).any():
+        samples = pick(passes.data.samples, passes.sample_keys).filter(suspects)
+        scales.refuse_thousands_points(passes.map(_tally).sum(axis=-1)[:, suspects], samples)
+
+
+def _tally(batch: GeneBatch) -> IntArray:
+    return scales.tally_fractions(batch.measured)
+
+
 def _refuse_empty_samples(passes: Passes, sizes: FloatArray) -> None:
     if not sizes.all():
         empty = passes.data.key[np.zeros((sizes == 0).sum(), int)]
-        empty = empty.hstack(pick(passes.data.sheet.table, passes.sample_keys).filter(sizes == 0))
+        empty = empty.hstack(pick(passes.data.samples, passes.sample_keys).filter(sizes == 0))
         raise DataError(
             f"Every count is zero in {counted(empty.height, 'sample')}: {list_keys(empty)}. "
             "Filter out those rows."
@@ -248,56 +260,3 @@ def _warn_of_defaults(strata: Sequence[Libraries]) -> None:
             'not allow for sequencing depth. Pass normalize="tmm" to normalise as well, or '
             "normalize=None if the offset is meant to stand alone, as with spike-ins."
         )
-
-
-def _norm_factors(
-    passes: Passes, method: Normalization, used: BoolArray, sizes: FloatArray
-) -> FloatArray:
-    by_sample = _BySample(passes, used)
-    log_means = passes.map(_log_means)[used] if method == "rle" else np.zeros(0)
-    return methods.norm_factors(method, sizes, by_sample.each, by_sample.counts, log_means)
-
-
-def _adjusted_counts(batch: GeneBatch) -> FloatArray:
-    """The counts with any offset divided out, so that what it explains is not normalised twice."""
-    return batch.measured if batch.offset is None else batch.measured / batch.relative_exposure()
-
-
-def _log_means(batch: GeneBatch) -> FloatArray:
-    means: FloatArray = np.log(_adjusted_counts(batch)).mean(axis=0)
-    return means
-
-
-class _BySample:
-    """All genes' counts for one sample at a time, read as many samples as fit in memory."""
-
-    def __init__(self, passes: Passes, expressed: BoolArray) -> None:
-        self.samples = passes.data.sheet.table.height
-        self.step = max(LARGE_PART_CELLS // 2 // len(expressed), 1)
-        self.passes, self.expressed = passes, expressed
-        self.start, self.matrix = -1, np.zeros((0, 0))
-
-    def _load(self, start: int) -> FloatArray:
-        if start != self.start:
-            self.start, self.matrix = start, np.zeros((0, 0))
-            self.matrix = self.passes.map(
-                partial(_rows, slice(start, start + self.step)), self.expressed
-            )
-        return self.matrix
-
-    def counts(self, sample: int) -> FloatArray:
-        counts: FloatArray = self._load(sample - sample % self.step)[sample % self.step].copy()
-        return counts
-
-    def each(self, function: Callable[[int, FloatArray], float]) -> FloatArray:
-        values = []
-        for start in range(0, self.samples, self.step):
-            rows = list(enumerate(self._load(start), start))
-            values += on_threads(lambda row: function(*row), rows, len(self.expressed) > 5_000)
-            del rows  # so that the next samples can take these ones' memory
-        return np.array(values)
-
-
-def _rows(samples: slice, batch: GeneBatch, expressed: BoolArray) -> FloatArray:
-    rows: FloatArray = _adjusted_counts(batch)[samples]
-    return rows if expressed.all() else rows.compress(expressed, axis=1)

@@ -6,46 +6,84 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from tidygene.data.lazy.survey import LARGE_PART_CELLS
 from tidygene.engine.arrays import BoolArray, FloatArray
+from tidygene.execution.batches import GeneBatch
+from tidygene.execution.passes import Passes
+from tidygene.parallel import on_threads
 
 Normalization = Literal["tmm", "rle", "upperquartile", "total"]
 NORMALIZATIONS = (*get_args(Normalization), None)
 
-EachSample = Callable[[Callable[[int, FloatArray], float]], FloatArray]
-"""Applies a function to the index and counts of each sample, without genes that are all zero."""
-
 
 def norm_factors(
-    method: Normalization,
-    sizes: FloatArray,
-    each_sample: EachSample,
-    counts_of: Callable[[int], FloatArray],
-    log_means: FloatArray,
+    passes: Passes, method: Normalization, used: BoolArray, sizes: FloatArray
 ) -> FloatArray:
-    """Factors, in any unit. NaN or 0 where the counts are too sparse for the method.
+    """Each sample's factor, in any unit, from the ``used`` genes, whose sums are ``sizes``.
 
-    ``log_means`` holds each gene's mean log count, which is −∞ if it has a zero.
+    A factor is NaN or 0 where the counts are too sparse for the method.
     """
     if method == "total":
         return np.ones(len(sizes))
+    samples = _SampleCounts(passes, used)
     if method == "rle":
-        factors = each_sample(partial(_median_ratio, log_means)) / sizes
+        return samples.map(partial(_median_ratio, passes.map(_log_means)[used])) / sizes
+    quartiles = samples.map(_upper_quartile) / sizes
+    if method == "upperquartile":
+        return quartiles
+    if np.median(quartiles) > 0:
+        distance = abs(quartiles - quartiles.mean())
     else:
-        factors = each_sample(lambda _, counts: _upper_quartile(counts)) / sizes
-    if method == "tmm":
-        if np.median(factors) > 0:
-            distance = abs(factors - factors.mean())
-        else:
-            distance = -each_sample(lambda _, counts: float(np.sqrt(counts).sum()))
-        # With two samples the distances tie; the deeper one wins, whatever their order.
-        nearest = np.flatnonzero(distance <= distance.min() + 1e-12 * abs(distance).max())
-        chosen = int(nearest[sizes[nearest].argmax()])
-        reference = counts_of(chosen)
-        factors = each_sample(lambda j, counts: _tmm(counts, sizes[j], reference, sizes[chosen]))
-    return factors
+        distance = -samples.map(lambda counts: float(np.sqrt(counts).sum()))
+    # With two samples the distances tie; the deeper one wins, whatever their order.
+    nearest = np.flatnonzero(distance <= distance.min() + 1e-12 * abs(distance).max())
+    return samples.map(partial(_tmm, samples.of(int(nearest[sizes[nearest].argmax()]))))
+
+
+class _SampleCounts:
+    """Gives all the used genes' counts in a sample, reading as many samples as fit in memory."""
+
+    def __init__(self, passes: Passes, used: BoolArray) -> None:
+        self.passes, self.used = passes, used
+        self.step = max(LARGE_PART_CELLS // 2 // len(used), 1)
+        self.loaded: dict[int, FloatArray] = {}
+
+    def _load(self, start: int) -> FloatArray:
+        if start not in self.loaded:
+            self.loaded.clear()  # first, so that the next samples can take these ones' memory
+            kernel = partial(_some_samples, slice(start, start + self.step))
+            self.loaded[start] = self.passes.map(kernel, self.used)
+        return self.loaded[start]
+
+    def of(self, sample: int) -> FloatArray:
+        """The counts of one sample."""
+        return np.array(self._load(sample - sample % self.step)[sample % self.step])
+
+    def map(self, function: Callable[[FloatArray], float]) -> FloatArray:
+        """Apply a function to each sample's counts."""
+        values = []
+        for start in range(0, self.passes.data.samples.height, self.step):
+            values += on_threads(function, list(self._load(start)), len(self.used) > 5_000)
+        return np.array(values)
+
+
+def _adjusted_counts(batch: GeneBatch) -> FloatArray:
+    """The counts with any offset divided out, so that what it explains is not normalised twice."""
+    return batch.measured if batch.offset is None else batch.measured / batch.relative_exposure()
+
+
+def _some_samples(samples: slice, batch: GeneBatch, used: BoolArray) -> FloatArray:
+    counts = _adjusted_counts(batch)[samples]
+    return counts if used.all() else counts.compress(used, axis=1)
+
+
+def _log_means(batch: GeneBatch) -> FloatArray:
+    """Each gene's mean log count, which is −∞ if it has a zero."""
+    return np.asarray(np.log(_adjusted_counts(batch)).mean(axis=0))
 
 
 def _upper_quartile(counts: FloatArray) -> float:
+    """What ``np.quantile`` gives, from one partition where that makes several."""
     position = 0.75 * (len(counts) - 1)
     below = int(position)
     parted = np.partition(counts, below)
@@ -53,14 +91,15 @@ def _upper_quartile(counts: FloatArray) -> float:
     return float(parted[below] + (position - below) * (above - parted[below]))
 
 
-def _median_ratio(log_means: FloatArray, _: int, counts: FloatArray) -> float:
-    """Anders and Huber (2010), over the genes that have no zero."""
+def _median_ratio(log_means: FloatArray, counts: FloatArray) -> float:
+    """The median ratio to the geometric mean (Anders and Huber 2010), of genes with no zero."""
     full = np.isfinite(log_means)
     return float(np.median(counts[full] / np.exp(log_means[full]))) if full.any() else np.nan
 
 
-def _tmm(counts: FloatArray, size: float, reference: FloatArray, reference_size: float) -> float:
+def _tmm(reference: FloatArray, counts: FloatArray) -> float:
     """The trimmed, weighted mean of log ratios (Robinson and Oshlack 2010)."""
+    size, reference_size = counts.sum(), reference.sum()
     both = np.flatnonzero(counts * reference)
     if not len(both):
         return 1

@@ -98,7 +98,7 @@ def library_sizes(
     found = each_with_libraries(analysis, columns_of, normalize, absent, warns_of_design=False)
     parts = []
     for stratum, result in zip(analysis.dataset.strata, found, strict=True):
-        keys = [*tables.stratum_keys(stratum, stratum.sheet.table.height), *stratum.sheet.table]
+        keys = [*tables.stratum_keys(stratum, stratum.samples.height), *stratum.samples]
         columns = {} if isinstance(result, Unfitted) else result
         parts.append(tables.keyed(keys, [tables.series(*item) for item in columns.items()]))
     return tables.stack(parts)
