@@ -136,7 +136,7 @@ def test_a_matrix_on_disk(store, tmp_path):
 @pytest.mark.parametrize(
     ("adata", "arguments", "message"),
     [
-        (make_cells(np.log1p(COUNTS)), {}, "log-transformed"),
+        (make_cells(np.log1p(COUNTS)), {}, "log values"),
         (make_cells(1e4 * COUNTS / COUNTS.sum(1, keepdims=True)), {}, "normalised"),
         (make_cells(COUNTS - 1), {}, "negative"),
         (make_cells(COUNTS * np.nan), {}, "missing or infinite"),

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from tidygene.data.scales import refuse_logs
 from tidygene.errors import DataError
 
 # A block's copies then take some tens of megabytes, whatever the size of the matrix.
 _BLOCK_VALUES = 1_000_000
-# No count matrix tops out this low, and no log-transformed one passes it.
-_LARGEST_LOG = 30
 _REMEDY = 'Sums need raw counts: name their layer, as in layer="counts", or use raw.to_adata().'
 
 
@@ -90,11 +89,7 @@ def _check_values(stored: NDArray[np.float64], what: str) -> None:
 
 
 def _check_estimated_counts(largest: float, depths: NDArray[np.float64], what: str) -> None:
-    if largest <= _LARGEST_LOG:
-        raise DataError(
-            f"{what} looks log-transformed: its values are fractional and the largest is "
-            f"{largest:.3g}.\n{_REMEDY}"
-        )
+    refuse_logs(largest, what, _REMEDY)
     if len(depths) > 1 and np.allclose(depths, depths[0], rtol=1e-4):
         raise DataError(
             f"{what} looks normalised: its values are fractional and every cell's sum to "
