@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from small_study import SAMPLES, small_study
 
-from tidygene.data.variables import covariate, take_rows
+from tidygene.data.variables import shared_covariate
 from tidygene.design import algebra, matrix
 from tidygene.design.matrix import Design, Samples
 from tidygene.errors import DesignError
@@ -18,8 +18,7 @@ SHEET = small_study(1).drop("gene", "sample")
 def design_of(terms):
     formula = parse(terms, needs_response=False)
     shared = {
-        name: take_rows(covariate(SHEET[name], name in formula.discrete), None)
-        for name in formula.covariates
+        name: shared_covariate(SHEET[name], name in formula.discrete) for name in formula.covariates
     }
     return Design.build(formula, Samples(SAMPLES, shared, {}, list), drops=False, absorbs=True)
 

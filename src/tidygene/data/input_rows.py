@@ -8,7 +8,7 @@ import polars as pl
 
 from tidygene.data.changes import FileStamps, changed_query
 from tidygene.data.convert import reading
-from tidygene.data.roles import pick, with_plain_names
+from tidygene.data.roles import pick
 from tidygene.engine.arrays import IntArray
 
 Piece = TypeVar("Piece")
@@ -69,5 +69,4 @@ class CollectedRows(FrameRows):
 
 
 def _sorting_order(frame: pl.DataFrame) -> pl.Series:
-    frame = with_plain_names(frame)
     return frame.select(pl.arg_sort_by(frame.columns)).to_series()

@@ -80,8 +80,3 @@ def shared_covariate(column: pl.Series, discrete: bool) -> Variable:
     """A column with a row for each sample, as a covariate (samples × 1) that all genes share."""
     flat = covariate(column, discrete)
     return with_array(flat, array_of(flat)[:, None])
-
-
-def take_rows(variable: Variable, rows: None) -> Variable:
-    """TEMPORARY, until its callers use `shared_covariate`."""
-    return with_array(variable, array_of(variable)[:, None])

@@ -23,7 +23,7 @@ def samples(strata: Sequence[StratumFit]) -> pl.DataFrame:
     """Make a row for each sample of each stratum."""
     parts = []
     for stratum in strata:
-        table, design = stratum.data.sheet.table, stratum.design
+        table, design = stratum.data.samples, stratum.design
         keys = tables.stratum_keys(stratum.data, table.height)
         keys += [column for column in table if column.name not in stratum.data.key.columns]
         taken = {column.name for column in keys}

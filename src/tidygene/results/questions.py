@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tidygene.arguments import as_names
 from tidygene.data.dataset import Dataset
-from tidygene.data.variables import covariate, take_rows
+from tidygene.data.variables import shared_covariate
 from tidygene.design import contrast_text, names, nesting
 from tidygene.design.contrast_text import Contrasts, Written
 from tidygene.design.contrasts import Contrast, contrast_rows, pairs
@@ -113,7 +113,7 @@ def hypotheses(
 
 def reduced_design(dataset: Dataset, stratum: StratumFit, text: str) -> Design:
     """The design of a reduced formula, on the stratum's samples."""
-    full, table = stratum.design, stratum.data.sheet.table
+    full, table = stratum.design, stratum.data.samples
     if not isinstance(text, str) or "~" not in text:
         raise ArgumentError(
             f'The reduced model is a formula, such as "~ age", not {text!r}. '
@@ -132,10 +132,12 @@ def reduced_design(dataset: Dataset, stratum: StratumFit, text: str) -> Design:
             # A variable that the full model lacks may yet be nested in it, as age is in stage.
             found = dataset.look_up(stratum.data, table, [name])
             column = None if found is None else found.to_series().alias(name)
-            variable = None if column is None else covariate(column, name in formula.discrete)
+            variable = (
+                None if column is None else shared_covariate(column, name in formula.discrete)
+            )
             if variable is None or missing(variable).any():
                 raise nesting.not_nested(full.formula, [name])
-            shared[name] = take_rows(variable, None)
+            shared[name] = variable
     samples = Samples(full.samples, shared, full.probe, stratum.passes.specific_variables)
     return full.rebuilt(formula, samples)
 
