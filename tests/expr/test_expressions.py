@@ -12,7 +12,7 @@ from agreement import KEYS, assert_same
 
 import tidygene as tg
 from tidygene.execution import passes
-from tidygene.expr import groups
+from tidygene.expr import model as models
 from tidygene.models.linear import lm as lm_module
 
 FORMULA = "expression ~ age * group"
@@ -161,7 +161,7 @@ def test_all_groups_reach_the_engine_in_one_call(engine, monkeypatch):
         calls.append(study.dataset.strata[0].genes.height)
         return lm_module.fit_linear(study)
 
-    monkeypatch.setattr(groups, "fit_linear", counted)
+    monkeypatch.setattr(models, "fit_linear", counted)
     data, model = tg.datasets.simulate(20_000, 12).lazy(), tg.expr.lm("expression ~ group")
     data.group_by("gene").agg(model.tidy(), pl.len()).collect(engine=engine)
     assert calls == [20_000]

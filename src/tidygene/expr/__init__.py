@@ -4,6 +4,7 @@ A model's methods hold only what a gene's own rows determine. The steps that poo
 `moderate` and `p_adjust`, are whole-column expressions, so they work with ``.over("cell_type")``.
 """
 
-from tidygene.expr.model import Model, glm_nb, lm, moderate, p_adjust
+from tidygene.expr.model import Model, glm_nb, lm
+from tidygene.expr.pooling import moderate, p_adjust
 
 __all__ = ["Model", "glm_nb", "lm", "moderate", "p_adjust"]

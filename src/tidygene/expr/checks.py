@@ -4,29 +4,35 @@ An error must be one that the whole study would raise too, so a check that judge
 needs enough of them. A warning speaks of groups, and gives no count, since polars may call again.
 """
 
-from collections.abc import Sequence
+import ast
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 from scipy.special import chdtr
 
 from tidygene.data import variables
-from tidygene.data.roles import GROUP, with_gaps
+from tidygene.data.roles import GROUP
 from tidygene.data.scales import LARGEST_LOG
-from tidygene.engine.arrays import IntArray
-from tidygene.errors import DataError, quote, warn
+from tidygene.errors import DataError, quote, suggestion, warn
 from tidygene.expr.design import GroupDesign
-from tidygene.expr.questions import Cautions
+from tidygene.expr.groups import GroupSet
 from tidygene.formula.evaluate import evaluate
 from tidygene.formula.functions import numbers
 from tidygene.formula.parse import Formula
-from tidygene.formula.values import sorted_levels
+from tidygene.formula.values import level_label, sorted_levels
+
+Cautions = dict[str, str]
+"""Warnings, by kind."""
 
 _FEWEST_TO_JUDGE = 10
 
 
-def check_text(formula: Formula, rows: pl.DataFrame, sizes: IntArray) -> None:
+def check_text(formula: Formula, groups: GroupSet) -> None:
     """Refuse text that was probably not meant as levels, such as ages."""
+    rows, sizes = groups.rows, groups.sizes
     for name in formula.covariates:
         if rows.schema[name] in (pl.String, pl.Categorical):
             levels = sorted_levels(rows[name].unique().drop_nulls())
@@ -35,16 +41,17 @@ def check_text(formula: Formula, rows: pl.DataFrame, sizes: IntArray) -> None:
             variables.check_text(name, tuple(levels), name in formula.discrete, mostly_unique)
 
 
-def check_not_logs(formula: Formula, rows: pl.DataFrame, sizes: IntArray) -> None:
+def check_not_logs(formula: Formula, groups: GroupSet) -> None:
     """Refuse log values given as counts. A few rare genes' estimated counts look much the same."""
     assert formula.response is not None
+    rows = groups.rows
     columns = {name: variables.measure(rows[name])[:, None] for name in formula.response.variables}
     counts = numbers(evaluate(formula.response, columns, formula.functions)).reshape(-1)
     if np.fmax.reduce(counts) > LARGEST_LOG or not (counts % 1 > 0).any() or (counts < 0).any():
         return
     y = pl.col("y")
-    groups = (
-        pl.DataFrame({GROUP: np.arange(len(sizes)).repeat(sizes), "y": counts}, nan_to_null=True)
+    varying = (
+        pl.DataFrame({GROUP: rows[GROUP], "y": counts}, nan_to_null=True)
         .group_by(GROUP)
         .agg(df=y.count() - 1.0, dispersion=y.var() / y.mean())
         .filter(pl.col("dispersion").fill_nan(None) > 0)
@@ -52,21 +59,44 @@ def check_not_logs(formula: Formula, rows: pl.DataFrame, sizes: IntArray) -> Non
     evidence = f"they are fractional, vary little, and none is above {LARGEST_LOG}"
     remedy = "Count models need raw or estimated counts. For log values, use tg.expr.lm."
     # Counts vary at least as much as Poisson counts do, and logs far less.
-    df, dispersion = groups["df"].to_numpy(), groups["dispersion"].to_numpy()
+    df, dispersion = varying["df"].to_numpy(), varying["dispersion"].to_numpy()
     p_value = chdtr(df.sum(), df @ dispersion)
-    if groups.height >= _FEWEST_TO_JUDGE and p_value < 1e-12:
+    if varying.height >= _FEWEST_TO_JUDGE and p_value < 1e-12:
         raise DataError(f"These look like log values, not counts: {evidence}. {remedy}")
     if p_value < 0.01:
         warn(f"Some groups may hold log values: {evidence}. {remedy}")
 
 
-def left_out(covariates: pl.DataFrame) -> str:
-    """The warning of rows that have a response but lack a covariate."""
-    return f"Left out the rows with a null in {with_gaps(covariates)}."
+def nodes_of(formula: Formula) -> Iterator[ast.AST]:
+    """Walk the syntax trees of a formula's right-hand side."""
+    for atom in (*formula.atoms, *formula.offsets):
+        yield from ast.walk(atom.tree)
+
+
+def with_compared_levels(formula: Formula, groups: GroupSet) -> GroupSet:
+    """Give each text column the levels that the formula compares it with, as in ``arm == "B"``."""
+    rows, compared = groups.batch, defaultdict(set)
+    for node in nodes_of(formula):
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            sides = node.left, node.comparators[0]
+            for column, constant in (sides, sides[::-1]):
+                if isinstance(column, ast.Name) and isinstance(constant, ast.Constant):
+                    compared[column.id].add(level_label(constant.value))
+    for name, levels in compared.items():
+        if rows.schema[name] in (pl.String, pl.Categorical):
+            present = set(rows[name].unique().drop_nulls())
+            for level in levels - present:
+                warn(
+                    f"The formula compares {quote(name)} with {quote(level)}, which some groups "
+                    f"lack. {suggestion(level, sorted(present))}"
+                )
+            dtype = pl.Enum(sorted_levels(present | levels))
+            rows = rows.with_columns(rows[name].cast(pl.String).cast(dtype))
+    return replace(groups, batch=rows)
 
 
 def of_design(design: GroupDesign) -> Cautions:
-    """What is amiss with a design for all of its groups. Their statuses say so too."""
+    """Say what is amiss with a design for all of its groups. Their statuses say so too."""
     cautions = {}
     equations = [each for each in design.dependencies() if not each.endswith("0 in every sample")]
     if equations:
@@ -84,7 +114,8 @@ def of_design(design: GroupDesign) -> Cautions:
             "variance can be estimated for their tests."
         )
     for atom, coding in design.given.items():
-        if not design.levels[atom].has_own_baseline and design.lacks_baseline(atom):
+        present = None if design.levels[atom].has_own_baseline else design.sample_levels(atom)
+        if present is not None and coding.levels[0] not in present:
             cautions.pop("confounded", None)  # the other levels then add up to the intercept
             cautions["baseline"] = (
                 f"Some groups have no row at {quote(coding.levels[0])}, the declared baseline of "

@@ -13,7 +13,7 @@ from tidygene.design.coding import Coding
 from tidygene.design.matrix import Design, Piece, Samples
 from tidygene.engine.arrays import BoolArray
 from tidygene.engine.groups import Groups
-from tidygene.expr.levels import GroupLevels
+from tidygene.expr.levels import TREATMENT, GroupLevels
 from tidygene.formula.parse import Formula, Term, source_of
 from tidygene.formula.syntax import Atom
 from tidygene.formula.values import Factor, Value, level_label
@@ -40,7 +40,7 @@ class GroupDesign(Design):
     def of_groups(
         cls, formula: Formula, samples: Samples, drops: bool, levels: Mapping[Atom, GroupLevels]
     ) -> "GroupDesign":
-        """The design that groups with these levels share."""
+        """Build the design that groups with these levels share."""
         given = {atom: each.coding(atom) for atom, each in levels.items()}
         blank = cls(formula, samples.count, {}, {}, {}, drops, levels=levels, given=given)
         design = blank.rebuilt(formula, samples)
@@ -58,12 +58,12 @@ class GroupDesign(Design):
             return self.given[atom]
         value = next(iter(values))
         if isinstance(value, Factor):  # of a reduced model, where one level is no fault either
-            return Coding(atom, value.levels, "contr.treatment")
+            return Coding(atom, value.levels, TREATMENT)
         return Coding.learn(atom, [value])
 
     @cached_property
     def pieces(self) -> list[tuple[Term, Piece]]:
-        """As in any design, but a factor with one level has no column to add."""
+        """The pieces of any design, less those of a factor with one level, which have no column."""
         return [
             (term, piece)
             for term, piece in super().pieces
@@ -83,24 +83,25 @@ class GroupDesign(Design):
         if not (reduced and atom in self.levels and self.levels[atom].has_own_baseline):
             return labels
         names = [level_label(level) for level in coding.levels]
-        if coding.scheme == "contr.treatment":
+        if coding.scheme == TREATMENT:
             return [f"{atom.label}[{name} - {names[0]}]" for name in names[1:]]
         columns = [label.removeprefix(atom.label) for label in labels]
         columns = [column[1:-1] if column.startswith("[") else column for column in columns]
         return [f"{atom.label}[{column} of {', '.join(names)}]" for column in columns]
 
     def _baselines(self, piece: Piece) -> str:
-        """The end of a label, such as ``[arm=A]``."""
+        """Give the end of a label, such as ``[arm=A]``."""
         places = []
         for atom in self.depends_on.get(_key(piece), ()):
-            coding = self.given[atom]
-            names = [level_label(level) for level in coding.levels]
-            is_one_level = coding.scheme == "contr.treatment"
-            places.append(f"{atom.label}={names[0] if is_one_level else f'mean({_list(names)})'}")
-        return f"[{_list(places)}]" if places else ""
+            names = [level_label(level) for level in self.given[atom].levels]
+            mean = f"mean({', '.join(names)})"
+            places.append(
+                f"{atom.label}={names[0] if self.given[atom].scheme == TREATMENT else mean}"
+            )
+        return f"[{', '.join(places)}]" if places else ""
 
     def groups_with(self, levels: Iterable[tuple[Any, Any]]) -> BoolArray | np.bool_:
-        """Which groups have all of these pairs of a factor and its level."""
+        """Find the groups that have all of these pairs of a factor and its level."""
         found: BoolArray | np.bool_ = np.True_
         for atom, level in levels:
             found = found & self.levels[atom].groups_with(level)
@@ -122,47 +123,44 @@ class GroupDesign(Design):
     @property
     def open_factors(self) -> list[Atom]:
         """The factors whose levels are not declared, so that another group may have others."""
-        return [atom for atom, each in self.levels.items() if each.observed is not None]
+        return [atom for atom, each in self.levels.items() if not each.is_declared]
 
     def _with_any_levels(self) -> "GroupDesign":
         anything = {a: replace(self.given[a], levels=_ANY_LEVELS) for a in self.open_factors}
         return replace(self, codings={**self.codings, **anything}, given={**self.given, **anything})
 
     def unknown_part(self, text: str) -> str:
-        """What is left of a text without the coefficients and levels that any group could have."""
+        """Remove from a text the coefficients and levels that any group could have."""
         labels = self._with_any_levels().labels
         for atom, coding in self.given.items():
             for name in filter(None, (atom.label, source_of(atom))):
                 levels = _ANY_LEVELS[:1] if atom in self.open_factors else coding.levels
                 labels = [*labels, *(f"{name}[{level_label(level)}]" for level in levels)]
         for label in sorted(labels, key=len, reverse=True):
-            label = _unspaced(label).replace("[.L", f"[{_ANY_LEVELS[0]}")
+            label = unspaced(label).replace("[.L", f"[{_ANY_LEVELS[0]}")
             pattern = re.sub(
                 f"[{''.join(_ANY_LEVELS)}]", lambda _: _LEVEL_PATTERN, re.escape(label)
             )
-            text = re.sub(pattern, "", _unspaced(text))
+            text = re.sub(pattern, "", unspaced(text))
         return text
 
-    def lacks_baseline(self, atom: Atom) -> bool:
-        """Whether no sample has a factor's baseline, for a factor that the groups share."""
-        value = None if self.is_gene_specific(atom) else self.value(atom, {})
-        return isinstance(value, Factor) and self.given[atom].levels[0] not in value.used()
+    def sample_levels(self, atom: Atom) -> list[Any] | None:
+        """Give the levels that the samples have of a factor, if all groups share it."""
+        value = self.value(atom, {}) if set(atom.variables) <= set(self.shared) else None
+        return value.used() if isinstance(value, Factor) else None
 
     def with_sample_levels(self) -> "GroupDesign":
-        """The same model with the levels of all its samples, observed or not."""
+        """Give the same model with the levels of all its samples, observed or not."""
         codings = dict(self.codings)
         for atom in self.codings:
             if isinstance(value := self.value(atom, self.probe), Factor):
-                codings[atom] = Coding(atom, value.levels, "contr.treatment")
+                codings[atom] = Coding(atom, value.levels, TREATMENT)
         return replace(self, codings=codings)
 
     def _largest_factor(self) -> Groups | None:
         for atom, coding in self.codings.items():
-            value = (
-                None if self.is_gene_specific(atom) or not coding.levels else self.value(atom, {})
-            )
-            if isinstance(value, Factor) and not set(value.used()) <= set(coding.levels):
-                return None  # no group observed that level, so no column spans its samples
+            if coding.levels and set(self.sample_levels(atom) or ()) - set(coding.levels):
+                return None  # No group observed that level, so no column spans its samples.
         return super()._largest_factor()
 
 
@@ -170,16 +168,13 @@ def _key(piece: Piece) -> PieceKey:
     return frozenset((coding.atom, reduced) for coding, reduced in piece)
 
 
-def _list(names: Iterable[str]) -> str:
-    return ", ".join(names)
-
-
-def _unspaced(text: str) -> str:
+def unspaced(text: str) -> str:
+    """Give a label without the spaces and kinds of quotes that users may vary."""
     return "".join(text.replace("`", "").replace("'", '"').split())
 
 
 def _is_taken_at_baseline(piece: Piece, factor: Atom, pieces: list[Piece]) -> bool:
-    """Whether another piece gives the changes in this one's effect from the factor's baseline."""
+    """Say whether another piece gives this one's changes from the factor's baseline."""
     if any(coding.atom == factor for coding, _ in piece):
         return False
     numbers = {coding.atom for coding, _ in piece if not coding.levels}

@@ -1,23 +1,24 @@
-"""The public functions of ``tg.expr``, and the model that gives its expressions."""
+"""The models of ``tg.expr``, whose methods give an expression for each group."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, as_names, check_choice, check_not_negative
-from tidygene.data.variables import measure
+from tidygene.arguments import Names, as_names, check_choice
 from tidygene.design.contrast_text import Contrasts, named
-from tidygene.engine.adjust import ADJUSTMENTS, Adjustment, adjust
-from tidygene.errors import ArgumentError, DataError, DesignError, quote, warn
+from tidygene.errors import ArgumentError, DesignError, quote, warn
 from tidygene.expr import questions as asked
 from tidygene.expr import structs
-from tidygene.expr.groups import Specification, fit_groups
-from tidygene.formula.parse import Functions, parse
+from tidygene.expr.checks import check_not_logs
+from tidygene.expr.fitting import Family, Specification, fit_groups
+from tidygene.formula.parse import Formula, Functions, parse
 from tidygene.models.analysis import Aliased
+from tidygene.models.counts.glm_nb import fit_negative_binomial
+from tidygene.models.counts.stratum import CountStratumFit
+from tidygene.models.linear.lm import fit_linear
+from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.results.inference import Options, Test
 
 
@@ -26,24 +27,10 @@ class Model:
     """A model for each group, from `lm` or `glm_nb`. Its methods give plain expressions."""
 
     _model: Specification
-
-    def __post_init__(self) -> None:
-        if not self._model.formula.terms:
-            raise DesignError(f"{quote(self._model.formula.text)} has no coefficient to estimate.")
+    _call: str
 
     def __repr__(self) -> str:
-        model = self._model
-        arguments = [repr(model.formula.text)]
-        if model.weights is not None:
-            arguments.append(f"weights={model.weights!r}")
-        if model.counts and not model.formula.offsets:
-            arguments.append("normalize=None")
-        if model.aliased != "null":
-            arguments.append(f"aliased={model.aliased!r}")
-        if model.formula.functions:
-            listed = ", ".join(f"{name!r}: ..." for name in model.formula.functions)
-            arguments.append(f"functions={{{listed}}}")
-        return f"tg.expr.{'glm_nb' if model.counts else 'lm'}({', '.join(arguments)})"
+        return self._call
 
     def tidy(self, terms: Names = None, *, conf_level: float = 0.95) -> pl.Expr:
         """A list of structs, one for each coefficient."""
@@ -62,7 +49,7 @@ class Model:
 
     def glance(self) -> pl.Expr:
         """A struct of measures of fit."""
-        dtype = structs.glance_dtype(self._model.counts)
+        dtype = structs.glance_dtype(self._model.family.schema)
         return self._aggregate("glance", asked.Glance(), dtype)
 
     def anova(self, reduced: str | None = None, *, drop: Names = None) -> pl.Expr:
@@ -90,14 +77,14 @@ class Model:
         return self._aggregate("residuals", asked.EachRow(".resid"), pl.List(pl.Float64)).explode()
 
     def _estimates(self, name: str, question: asked.Estimates) -> pl.Expr:
-        dtype = pl.List(structs.effect_dtype(self._model.counts))
+        dtype = pl.List(structs.effect_dtype(self._model.family.schema))
         return self._aggregate(name, question, dtype)
 
     def _test(self, test: Test, reduced: str | None, drop: Names) -> pl.Expr:
         if reduced is not None and drop is not None:
             raise ArgumentError("Give a reduced formula or drop=, not both.")
         question = asked.Tests(test, reduced, [] if drop is None else as_names("drop", drop))
-        dtype = structs.test_dtype(test, self._model.counts)
+        dtype = structs.test_dtype(self._model.family.schema, test)
         each_term = reduced is None and drop is None
         return self._aggregate(test, question, pl.List(dtype) if each_term else dtype)
 
@@ -131,10 +118,11 @@ def lm(
         ...     .unnest("coefs")
         ... )
     """
-    check_choice("aliased", aliased, ("null", "drop"))
     if weights is not None and not isinstance(weights, str):
         raise ArgumentError(f"weights must be the name of a column, not {weights!r}.")
-    return Model(Specification(parse(formula, functions), False, weights, aliased))
+    family = Family(LinearStratumFit.schema, fit_linear)
+    given: dict[str, str | None] = {} if weights is None else {"weights": weights}
+    return _model("lm", family, parse(formula, functions), aliased, given)
 
 
 def glm_nb(
@@ -150,7 +138,6 @@ def glm_nb(
     and add ``offset(log(library_size * norm_factor))``. Without an offset there is a warning,
     unless ``normalize=None`` says that sequencing depth is to be ignored.
     """
-    check_choice("aliased", aliased, ("null", "drop"))
     parsed = parse(formula, functions)
     remedy = (
         "Join tg.library_sizes(...), and add offset(log(library_size * norm_factor)) to the formula"
@@ -165,54 +152,22 @@ def glm_nb(
             "The formula has no offset, so differences in sequencing depth will pass for effects. "
             f"{remedy}; or pass normalize=None if depth is to be ignored."
         )
-    return Model(Specification(parsed, True, None, aliased))
+    fit = partial(fit_negative_binomial, dispersion="per_gene", normalize=None)
+    family = Family(CountStratumFit.schema, fit, check_not_logs)
+    return _model("glm_nb", family, parsed, aliased, {} if normalize else {"normalize": None})
 
 
-def moderate(
-    column: str | pl.Expr,
-    trend: bool | str | pl.Expr = False,
-    robust: bool = False,
-    *,
-    adjust: Adjustment | None = "BH",
-    threshold: float = 0,
-) -> pl.Expr:
-    """The output of a linear model's ``tidy()`` or ``anova()``, moderated, with ``p_adjusted``.
-
-    Args:
-        column: That output, with a row for each gene: moderate before you explode it.
-        trend: True for a trend on mean expression, or a column to put the trend on.
-        robust: Keep outlying variances from distorting the prior.
-        adjust: As in a fit's ``tidy``.
-        threshold: Likewise.
-    """
-    check_choice("robust", robust, (False, True))
-    check_choice("adjust", adjust, ADJUSTMENTS)
-    check_not_negative(threshold=threshold)
-    # polars finds the result's dtype by a trial on made-up rows, so real ones are checked apart.
-    results = _expression(column, "column").map_batches(structs.check_moderable, pl.self_dtype())
-    inputs = [results] if isinstance(trend, bool) else [results, _expression(trend, "trend")]
-
-    def pooled(columns: Sequence[pl.Series]) -> pl.Series:
-        covariate = trend if isinstance(trend, bool) else measure(columns[1]).astype(np.float64)
-        return structs.moderate(columns[0], covariate, robust, adjust, threshold)
-
-    return pl.map_batches(inputs, pooled)
-
-
-def p_adjust(column: str | pl.Expr, method: Adjustment | None = "BH") -> pl.Expr:
-    """Adjust p-values as one family, leaving nulls out. For several, use ``.over("term")``."""
-    check_choice("method", method, ADJUSTMENTS)
-    return _expression(column, "column").map_batches(partial(_adjusted, method), pl.Float64)
-
-
-def _adjusted(method: Adjustment | None, column: pl.Series) -> pl.Series:
-    p = measure(column).astype(np.float64)
-    if (outside := (p < 0) | (p > 1)).any():
-        raise DataError(f'"{column.name}" holds {p[outside][0]}, which is not a p-value.')
-    return pl.Series(adjust(p, method), nan_to_null=True)
-
-
-def _expression(column: str | pl.Expr, argument: str) -> pl.Expr:
-    if not isinstance(column, str | pl.Expr):
-        raise ArgumentError(f"{argument} must be a column's name or an expression, not {column!r}.")
-    return pl.col(column) if isinstance(column, str) else column
+def _model(
+    name: str, family: Family, formula: Formula, aliased: Aliased, given: dict[str, str | None]
+) -> Model:
+    """Make a model that prints as its call. ``given`` has the family's own arguments."""
+    check_choice("aliased", aliased, ("null", "drop"))
+    if not formula.terms:
+        raise DesignError(f"{quote(formula.text)} has no coefficient to estimate.")
+    arguments = [repr(formula.text), *(f"{key}={value!r}" for key, value in given.items())]
+    if aliased != "null":
+        arguments.append(f"aliased={aliased!r}")
+    if formula.functions:
+        arguments.append("functions={...}")
+    model = Specification(family, formula, given.get("weights"), aliased == "drop")
+    return Model(model, f"tg.expr.{name}({', '.join(arguments)})")

@@ -4,7 +4,9 @@ A group gets the rows that it would get alone. What it lacks is a null row with 
 another group may have it; what no group could have, such as a misspelt term, is an error.
 """
 
+import ast
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from tidygene.data.roles import GROUP
+from tidygene.data.variables import is_factor
 from tidygene.design import contrast_text, names, nesting
 from tidygene.design.contrast_text import Written
 from tidygene.design.contrasts import Contrast, pairs
@@ -20,17 +23,16 @@ from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import BoolArray
 from tidygene.engine.status import Status
 from tidygene.errors import DesignError, LevelError, SameModelError, listing, quote
-from tidygene.expr import structs
-from tidygene.expr.design import GroupDesign
+from tidygene.expr.checks import Cautions, nodes_of
+from tidygene.expr.design import GroupDesign, unspaced
+from tidygene.expr.groups import GroupSet
+from tidygene.formula.functions import POOLING_FUNCTIONS
 from tidygene.formula.parse import Formula, Term, parse, source_of, term_label
-from tidygene.formula.syntax import Atom
+from tidygene.formula.syntax import Atom, function_of, variables_in
 from tidygene.formula.values import find_level
 from tidygene.results import questions, tables
 from tidygene.results.fit import Fit
 from tidygene.results.inference import Options, Test, unless_estimable
-
-Cautions = dict[str, str]
-"""Warnings, by kind."""
 
 _OF_THE_GROUP = ("mean_expression", "nobs", "conf_level")
 
@@ -44,25 +46,43 @@ class Row:
     groups: BoolArray | np.bool_ = np.True_
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(ABC):
     """What a method of `tg.expr.Model` asks of each group."""
 
     def formulas(self, model: Formula) -> list[Formula]:
-        """The model's formula, and any other that the question has."""
+        """Give the model's formula, and any other that the question has."""
         return [model]
 
     def named_factors(self, atoms: list[Atom]) -> list[Atom]:
-        """The factors whose coefficients it asks for by label."""
+        """Name the factors whose coefficients it asks for by label."""
         return []
 
     def averaged_factors(self, design: GroupDesign) -> list[Atom]:
-        """The factors whose every level bears on the answer."""
+        """Name the factors whose every level bears on the answer."""
         return []
 
+    def needs_same_rows(self, formula: Formula, rows: pl.DataFrame, drops: bool) -> bool:
+        """Say whether groups can share a design only if they have the very same covariates.
+
+        That is so for the mean of a factor, as in ``scale(flag)``, and for knots that may lie
+        outside a group's range.
+        """
+        for call in nodes_of(formula):
+            if isinstance(call, ast.Call) and function_of(call) in POOLING_FUNCTIONS:
+                keywords = {str(each.arg).replace(".", "_").lower() for each in call.keywords}
+                has_free_knots = "knots" in keywords and "boundary_knots" not in keywords
+                if has_free_knots or any(is_factor(rows[name]) for name in variables_in(call)):
+                    return True
+        return False
+
+    @abstractmethod
     def table(self, fit: Fit[Any], cautions: Cautions) -> pl.DataFrame:
-        """The rows of each group in turn."""
-        raise NotImplementedError
+        """Give the rows of each group in turn, and add to the cautions."""
+
+    def unfitted(self, groups: GroupSet, status: Status) -> pl.DataFrame:
+        """Give a row for each group, with nothing but its status."""
+        statuses = tables.series("status", np.full(len(groups.starts), status))
+        return pl.DataFrame([groups.batch[GROUP].gather(groups.starts), statuses])
 
 
 @dataclass(frozen=True)
@@ -71,19 +91,9 @@ class Estimates(Question):
 
     options: Options
 
+    @abstractmethod
     def rows(self, design: GroupDesign, cautions: Cautions) -> dict[str, Row]:
-        """The rows by label."""
-        raise NotImplementedError
-
-    def averaged_factors(self, design: GroupDesign) -> list[Atom]:
-        if design.drops:  # the columns of a level that a group lacks would be dropped, not null
-            return design.open_factors
-        contrasts = [row.contrast for row in self.rows(design, {}).values() if row.contrast]
-        return [
-            atom
-            for atom in design.open_factors
-            if any(_averages(design, contrast, atom) for contrast in contrasts)
-        ]
+        """Give the rows by label."""
 
     def table(self, fit: Fit[Any], cautions: Cautions) -> pl.DataFrame:
         (stratum,) = fit._fitted
@@ -98,7 +108,7 @@ class Estimates(Question):
             for name in columns.keys() - _OF_THE_GROUP:
                 columns[name] = np.where(lacking, np.nan, columns[name])
             columns["status"] = status
-        columns = structs.carried(stratum) | columns
+        columns = stratum.carried() | columns
         table = tables.gene_table(stratum.data, list(rows), columns)
         if all(row.groups.all() for row in rows.values()):
             return table
@@ -115,9 +125,6 @@ class Coefficients(Estimates):
     def named_factors(self, atoms: list[Atom]) -> list[Atom]:
         return _in_labels(self.terms or [], atoms)
 
-    def averaged_factors(self, design: GroupDesign) -> list[Atom]:
-        return []
-
     def rows(self, design: GroupDesign, cautions: Cautions) -> dict[str, Row]:
         rows = {}
         for name in self.terms or map(term_label, design.formula.terms):
@@ -129,8 +136,24 @@ class Coefficients(Estimates):
         return rows
 
 
+class AtPoints(Estimates):
+    """Estimates at points of the design, which average over the levels that they leave out."""
+
+    def needs_same_rows(self, formula: Formula, rows: pl.DataFrame, drops: bool) -> bool:
+        """Points need them also if aliased columns are dropped, or with ``I(arm == "B")``."""
+        computed = [n for atom in formula.atoms if not source_of(atom) for n in atom.variables]
+        computes_on_factor = any(is_factor(rows[name]) for name in computed)
+        return drops or computes_on_factor or super().needs_same_rows(formula, rows, drops)
+
+    def averaged_factors(self, design: GroupDesign) -> list[Atom]:
+        if design.drops:  # The columns of a level that a group lacks would be dropped, not null.
+            return design.open_factors
+        contrasts = [row.contrast for row in self.rows(design, {}).values() if row.contrast]
+        return [a for a in design.open_factors if any(_averages(design, c, a) for c in contrasts)]
+
+
 @dataclass(frozen=True)
-class Contrasts(Estimates):
+class Contrasts(AtPoints):
     """Contrasts by name, however they are written."""
 
     written: Mapping[str, Written]
@@ -154,7 +177,7 @@ class Contrasts(Estimates):
 
 
 @dataclass(frozen=True)
-class Pairs(Estimates):
+class Pairs(AtPoints):
     """Each pair of the levels that a group has."""
 
     factor: str
@@ -200,11 +223,10 @@ class Tests(Question):
                 f"With under 10 residual df, the chi-square reference of {self.test}() is liberal: "
                 "it gives too many small p-values. anova() corrects for that."
             )
-        columns = structs.carried(stratum) | stratum.tests(hypotheses, self.test)
+        columns = stratum.carried() | stratum.tests(hypotheses, self.test)
         return tables.gene_table(stratum.data, [each.label for each in hypotheses], columns)
 
 
-@dataclass(frozen=True)
 class Glance(Question):
     """Measures of fit."""
 
@@ -228,15 +250,17 @@ class EachRow(Question):
     def table(self, fit: Fit[Any], cautions: Cautions) -> pl.DataFrame:
         return fit.augment().select(GROUP, value=self.column)
 
+    def unfitted(self, groups: GroupSet, status: Status) -> pl.DataFrame:
+        return groups.rows.select(GROUP)
+
 
 def _in_labels(texts: list[str], atoms: list[Atom]) -> list[Atom]:
-    """The factors that have a level in one of these labels."""
-    text = "".join("".join(texts).replace("`", "").replace("'", '"').split())
-    return [a for a in atoms if "".join(a.label.replace("'", '"').split()) + "[" in text]
+    """Name the factors that have a level in one of these labels."""
+    return [atom for atom in atoms if f"{unspaced(atom.label)}[" in unspaced("".join(texts))]
 
 
 def _averages(design: GroupDesign, contrast: Contrast, factor: Atom) -> bool:
-    """Whether a contrast is averaged over a factor's levels, in a way that does not cancel."""
+    """Say whether a contrast is averaged over a factor's levels, in a way that does not cancel."""
     its_names = {factor.label, *factor.variables}
     weights = [
         weight
@@ -248,7 +272,7 @@ def _averages(design: GroupDesign, contrast: Contrast, factor: Atom) -> bool:
 
 
 def _coefficients_named(design: GroupDesign, name: str, cautions: Cautions) -> list[int]:
-    """As in any design, but there may be none if the groups lack levels."""
+    """Find the coefficients with this name. There may be none, if the groups lack levels."""
     try:
         return names.coefficients_named(design, name)
     except DesignError as error:
@@ -295,7 +319,7 @@ def _with_advice(design: GroupDesign, text: str, error: DesignError) -> DesignEr
 
 
 def _dropping(design: GroupDesign, dropped: list[str], cautions: Cautions) -> Hypothesis:
-    """Where the groups have nothing to drop, the model against itself: a test with no df."""
+    """Drop terms or coefficients. Groups with nothing to drop get a test with no df."""
     found = {name: _coefficients_named(design, name, cautions) for name in dropped}
     if all(chosen for name, chosen in found.items() if "[" in name):
         try:
@@ -306,7 +330,7 @@ def _dropping(design: GroupDesign, dropped: list[str], cautions: Cautions) -> Hy
 
 
 def _against(design: GroupDesign, reduced: GroupDesign) -> Hypothesis:
-    """The test of a reduced formula, labelled from the two formulas and not from the rows."""
+    """Make the test of a reduced formula, labelled from the two formulas and not from the rows."""
     full_terms, kept = dict(_spans(design)), dict(_spans(reduced))
     if any(all(is_factor for _, is_factor in span) for span in kept):
         kept[frozenset()] = ()  # a mean for each level spans the intercept
@@ -320,7 +344,7 @@ def _against(design: GroupDesign, reduced: GroupDesign) -> Hypothesis:
 
 
 def _spans(design: GroupDesign) -> Iterator[tuple[frozenset[Any], Term]]:
-    """Each term, after a key that is the same for ``C(dose)`` and ``factor(dose)``."""
+    """Give each term, after a key that is the same for ``C(dose)`` and ``factor(dose)``."""
     for term in design.formula.terms:
         parts = ((source_of(a) or a, bool(design.codings[a].levels)) for a in term)
         yield frozenset(parts), term

@@ -8,7 +8,6 @@ import numpy as np
 
 from tidygene.arguments import check_choice, check_not_negative
 from tidygene.engine.arrays import FloatArray, IntArray
-from tidygene.engine.prior import Prior
 from tidygene.engine.status import Status
 from tidygene.engine.tails import chi_square_tail, f_tail, t_quantile, t_tail
 from tidygene.errors import ArgumentError
@@ -40,13 +39,6 @@ class Scale(NamedTuple):
     variance: FloatArray
     df: FloatArray
     status: IntArray
-
-    @classmethod
-    def moderated(cls, prior: Prior | None, status: IntArray) -> "Scale":  # TEMPORARY
-        from tidygene.results.moderation import Variances
-
-        blank = np.full(len(status), np.nan)
-        return Variances(blank, blank, status, True, prior).scale()
 
 
 def unless_estimable(status: IntArray, inestimable: np.ndarray) -> IntArray:

@@ -56,12 +56,6 @@ class LinearStratumFit(StratumFit):
         """Give the same fit with a prior, which has a trend on any covariate."""
         return replace(self, moderated=self.gene_variances().moderate(covariate, robust))
 
-    def variances(self) -> FloatArray:  # TEMPORARY
-        return self.gene_variances().estimate
-
-    def residual_df(self) -> FloatArray:  # TEMPORARY
-        return self.gene_variances().df
-
     def carried(self) -> Columns:
         variances, mean = self.gene_variances(), self.summary.mean
         sigma = np.sqrt(variances.estimate)

@@ -1,1 +1,0 @@
-from tidygene.results.moderation import cannot_moderate as cannot_moderate  # TEMPORARY
