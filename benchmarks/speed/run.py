@@ -28,7 +28,7 @@ def run_case(name, seed, with_peers):
     case = find_cases()[name]
     times, memory = [], []
     for shape in case.shapes(seed):
-        study = _attempt(partial(case.analysis, seed=seed, **shape))
+        study = _attempt(partial(case.study, seed=seed, **shape))
         if isinstance(study, str):
             times.append(Figures(shape, study))
             continue
