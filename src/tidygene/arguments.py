@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from math import isfinite
-from numbers import Real
+from numbers import Integral, Real
 
 from tidygene.errors import ArgumentError, listing
 
@@ -36,6 +36,12 @@ def check_choice(argument: str, value: object, choices: Collection[object]) -> N
     """Refuse a value that is not among the choices."""
     if not any(type(value) is type(choice) and value == choice for choice in choices):
         raise ArgumentError(f"{argument} must be one of {listing(choices, 12)}, not {value!r}.")
+
+
+def check_count(argument: str, value: object, least: int) -> None:
+    """Refuse anything but a whole number from ``least`` up."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ArgumentError(f"{argument} must be a whole number from {least} up, not {value!r}.")
 
 
 def check_not_negative(**numbers: float) -> None:

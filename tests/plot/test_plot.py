@@ -1,7 +1,9 @@
 """Charts show the right numbers, stay small, and render whatever the names."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -287,3 +289,19 @@ except tg.TidygeneError as error:
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert "pip install altair vl-convert-python" in result.stdout
+
+
+def test_charts_know_no_family_and_no_private_field():
+    for path in Path(tg.plot.__file__).parent.rglob("*.py"):
+        code = path.read_text(encoding="utf-8")
+        assert "tidygene.models" not in code
+        assert not re.search(r"\b(fit|view|stratum|s)\._", code), path
+
+
+def test_strata_keep_their_own_samples_and_levels(data):
+    data = data.with_columns(part=NUMBER > 6, batch=pl.format("b{}", (NUMBER - 1) // 3))
+    fit = tg.lm(data, "expression ~ batch", **KEYS, within="part")
+    expected = set(data.select("sample", "batch").rows())
+    for drawn in (rows(tg.plot.samples(fit)), rows(tg.plot.heatmap(fit, data.head(1)), "strip")):
+        assert set(drawn.select("sample", "color").rows()) == expected
+    assert set(rows(tg.plot.genes(fit, data.head(36))).select("sample", "x").rows()) == expected

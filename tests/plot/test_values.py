@@ -29,10 +29,10 @@ def words(chart):
     ("when", "second", "tick"),
     [
         (HALF_HOURS, "2024-03-01 11:30:00", "01 Mar 14:00"),
-        (HALF_HOURS.dt.replace_time_zone("Asia/Tokyo"), "2024-03-01 02:30:00+00:00", "when (UTC)"),
+        (HALF_HOURS.dt.replace_time_zone("Asia/Tokyo"), "2024-03-01 11:30:00+09:00", "when (UTC)"),
         (pl.Series([time(11 + i // 2, i % 2 * 30) for i in STEPS]), "11:30:00", "14:00"),
         (pl.Series([date(2024, 3, 1 + i) for i in STEPS]), "2024-03-02", "04 Mar"),
-        (HALF_HOURS - START, "0.5", "when (hours)"),
+        (HALF_HOURS - START, "0:30:00", "when (hours)"),
         (pl.Series([1_700_000_001 + 1_800 * i for i in STEPS]), "1700001801", "1,700,010,000"),
     ],
 )

@@ -1,9 +1,12 @@
 """Altair charts of result tables and of fits. They need the ``altair`` package."""
 
-from tidygene.plot.chosen import diagnostics, genes
-from tidygene.plot.patterns import heatmap, samples
-from tidygene.plot.significance import ma, p_values, volcano
-from tidygene.plot.variances import dispersion, mean_variance, shrinkage
+from tidygene.plot.diagnostics import diagnostics
+from tidygene.plot.genes import genes
+from tidygene.plot.heatmap import heatmap
+from tidygene.plot.mean_variance import dispersion, mean_variance, shrinkage
+from tidygene.plot.p_values import p_values
+from tidygene.plot.samples import samples
+from tidygene.plot.volcano import ma, volcano
 
 __all__ = [
     "diagnostics",

@@ -18,6 +18,7 @@ from tidygene.engine.status import Status
 from tidygene.execution.passes import Passes
 from tidygene.results.inference import Options, Test
 from tidygene.results.moderation import Variances
+from tidygene.results.scatter import Scatter, ScatterKind, shrinkage
 from tidygene.results.tables import Columns
 
 
@@ -144,6 +145,10 @@ class StratumFit(ABC):
     def sample_columns(self) -> Columns:
         """Give what was estimated for each sample, such as its ``weight``, for ``samples``."""
         return {}
+
+    def scatter(self, kind: ScatterKind) -> Scatter | None:
+        """Give a chart its point for each gene, or None if the family has no such chart."""
+        return shrinkage(self.gene_variances()) if kind == "shrinkage" else None
 
     def carried(self) -> Columns:
         """Give the schema's carried columns, apart from those that `effects` gives."""

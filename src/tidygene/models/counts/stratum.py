@@ -16,7 +16,7 @@ from tidygene.engine.status import Status
 from tidygene.engine.tails import t_quantile
 from tidygene.errors import ArgumentError, span
 from tidygene.execution.batches import GeneBatch
-from tidygene.models.counts import statistics
+from tidygene.models.counts import charts, statistics
 from tidygene.models.counts.kernels import CountModel, CountSummary
 from tidygene.models.counts.shared import Shared
 from tidygene.models.libraries import Libraries
@@ -31,6 +31,7 @@ from tidygene.results.protocol import (
     ResultSchema,
     StratumFit,
 )
+from tidygene.results.scatter import Scatter, ScatterKind, root_sigma
 from tidygene.results.tables import Columns
 
 Result = TypeVar("Result")
@@ -181,6 +182,18 @@ class CountStratumFit(StratumFit):
     def display(self) -> Display:
         scaled = "normalised " if self.libraries.method is not None else ""
         return Display(f"log2({scaled}count + 0.5)", partial(_log_counts, self.model.exposure))
+
+    def scatter(self, kind: ScatterKind) -> Scatter | None:
+        if kind == "shrinkage":
+            return super().scatter(kind)
+        if kind != "dispersion":
+            dispersion = None if self.shared is None else self.shared.dispersion
+            return charts.mean_variance(self.passes, self.model, self.summary, dispersion)
+        if self.shared is None:
+            root = np.sqrt(self.summary.dispersion * self.scale().variance)
+            return Scatter("Mean log2 CPM", "√dispersion", self.abundance, root)
+        y_title = "Fourth root of the quasi-likelihood variance"
+        return root_sigma(self.gene_variances(), self.abundance, "Mean log2 CPM", y_title)
 
     def sample_columns(self) -> Columns:
         return self.libraries.columns()

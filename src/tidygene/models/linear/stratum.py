@@ -14,6 +14,7 @@ from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import FloatArray
 from tidygene.engine.status import Status
 from tidygene.errors import ArgumentError, how_many, listing, quote, span
+from tidygene.models.linear.charts import mean_variance
 from tidygene.models.linear.kernels import LinearModel
 from tidygene.models.linear.least_squares import LinearComparison, LinearSummary
 from tidygene.models.linear.log_odds import log_odds
@@ -28,6 +29,7 @@ from tidygene.results.protocol import (
     ResultSchema,
     StratumFit,
 )
+from tidygene.results.scatter import Scatter, ScatterKind
 from tidygene.results.tables import Columns
 
 
@@ -146,6 +148,11 @@ class LinearStratumFit(StratumFit):
     def display(self) -> Display:
         response = self.model.response
         return Display(response.title(self.design.formula), response.values)
+
+    def scatter(self, kind: ScatterKind) -> Scatter | None:
+        if kind not in ("mean_variance", "weighted_mean_variance"):
+            return super().scatter(kind)
+        return mean_variance(self, self.model.response, self.summary.mean, kind != "mean_variance")
 
     def prior_row(self) -> dict[str, Any]:
         row, correlation = super().prior_row(), self.model.correlation

@@ -8,7 +8,7 @@ import polars as pl
 
 from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.errors import counted
-from tidygene.plot.canvas import layer, panel_size
+from tidygene.plot._common.canvas import layer, panel_size
 
 _MOST_POINTS = 6_000
 _MOST_BYTES = 1_400_000

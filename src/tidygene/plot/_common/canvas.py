@@ -7,7 +7,6 @@ Vega-Lite reads dots and brackets in a field's name as a path.
 import re
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
@@ -105,10 +104,9 @@ def _as_text(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def check_count(argument: str, value: object, least: int) -> None:
-    """Refuse anything but a whole number from ``least`` up."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ArgumentError(f"{argument} must be a whole number from {least} up, not {value!r}.")
+def panels_of(rows: pl.DataFrame) -> list[str]:
+    """List the rows' panels, in order of first appearance."""
+    return rows["panel"].unique(maintain_order=True).to_list()
 
 
 def check_panels(count: int, remedy: str) -> None:
@@ -120,7 +118,7 @@ def check_panels(count: int, remedy: str) -> None:
 
 
 def panel_size(panels: int) -> tuple[int, int]:
-    """Width and height in pixels."""
+    """Give the width and height of each of so many panels, in pixels."""
     return (460, 340) if panels == 1 else (300, 240) if panels <= 6 else (200, 160)
 
 
@@ -152,14 +150,14 @@ def inline(layers: Mapping[str, pl.DataFrame], exact: Sequence[str] = ()) -> dic
             short = [format(value, style) for value in column.to_numpy()]
             frame = frame.with_columns(pl.Series(column.name, short).cast(pl.Float64))
         frame = frame.with_columns(pl.when(numbers.is_finite()).then(numbers))
-        records += (
-            frame if name == "points" else frame.with_columns(layer=pl.lit(name))
-        ).to_dicts()
+        if name != "points":  # which are most of the rows, and go unnamed to save space
+            frame = frame.with_columns(layer=pl.lit(name))
+        records += frame.to_dicts()
     return {"values": records}
 
 
 def axis(field: str, title: str, **scale: Any) -> dict[str, Any]:
-    """A quantitative position."""
+    """Encode a field of numbers as a position, with any further settings of its scale."""
     return {
         "field": field,
         "type": "quantitative",
@@ -170,9 +168,9 @@ def axis(field: str, title: str, **scale: Any) -> dict[str, Any]:
 
 
 def tooltips(frame: pl.DataFrame, **titles: str) -> list[dict[str, Any]]:
-    """Those of the fields that the frame has, under these titles."""
+    """Encode as tooltips those of the named fields that the frame has, under the given titles."""
     tips = []
-    for field in filter(frame.columns.__contains__, titles):
+    for field in (field for field in titles if field in frame.columns):
         tip = {"field": field, "title": titles[field], "type": "nominal"}
         if frame.schema[field].is_float():
             tip |= {"type": "quantitative", "format": f".{4 + _extra_digits(frame, field)}~g"}
@@ -205,11 +203,10 @@ def symbols(field: str, title: str, levels: Sequence[str] | None) -> dict[str, A
 
 
 def heading(title: str, notes: Sequence[str] = ()) -> dict[str, Any]:
-    """A title, above notes on what is and is not shown."""
+    """Make a chart's title, above any notes on what is and is not shown."""
+    style = {"text": inert(title), "anchor": "start", "offset": 10, "subtitleColor": "#555555"}
     subtitle = [inert(note) for note in notes if note]
-    return {"text": inert(title), "anchor": "start", "offset": 10, "subtitleColor": "#555555"} | (
-        {"subtitle": subtitle} if subtitle else {}
-    )
+    return style | {"subtitle": subtitle} if subtitle else style
 
 
 def assemble(

@@ -1,15 +1,15 @@
-"""Charts of a result table."""
+"""Volcano and MA plots, which have a point for each row of a result table."""
 
 from numbers import Real
 
 import polars as pl
 
-from tidygene.arguments import Names
+from tidygene.arguments import Names, check_count
 from tidygene.data.convert import Table
-from tidygene.errors import ArgumentError, DataError, counted
-from tidygene.plot import canvas, crowding
-from tidygene.plot.canvas import BLUE, GREY, INK, RED, Chart, axis, layer
-from tidygene.plot.result_table import ResultTable
+from tidygene.errors import ArgumentError, counted
+from tidygene.plot._common import canvas, crowding
+from tidygene.plot._common.canvas import BLUE, GREY, INK, RED, Chart, axis, layer
+from tidygene.plot._common.result_table import ResultTable, with_results
 
 _HEIGHT = "minus_log10_p"
 
@@ -39,56 +39,8 @@ def ma(
     return _scatter(ResultTable.read(table, by, within), "MA", alpha, label)
 
 
-def p_values(table: Table, *, bins: int = 20, by: Names = None, within: Names = None) -> Chart:
-    """A histogram of p-values, which should be flat but for a peak near zero.
-
-    Args:
-        table: From any verb that gives ``p_value``.
-        bins: How many bars.
-        by: As in `volcano`.
-        within: As in `volcano`.
-    """
-    canvas.check_count("bins", bins, 1)
-    results = ResultTable.read(table, by, within)
-    rows, lost = _drawable(results.names.with_columns(results.numbers("p_value")), "p_value")
-    position = (pl.col("p_value") * bins).floor().clip(upper_bound=bins - 1)
-    bars = (
-        rows.group_by("panel", low=position / bins, high=(position + 1) / bins)
-        .agg(genes=pl.len())
-        .sort("panel", "low")
-    )
-    flat = rows.group_by("panel", maintain_order=True).agg(genes=pl.len() / bins)
-    count = axis("genes", "Genes", zero=True, nice=True, padding=0)
-    marks = [
-        layer("points")
-        .mark_rect(color=BLUE, stroke="white", strokeWidth=0.5, aria=False)
-        .encode(
-            x=axis("low", "p-value", domain=[0, 1], padding=0),
-            x2="high:Q",
-            y=count,
-            y2={"datum": 0},
-            tooltip=canvas.tooltips(bars, low="from", high="to", genes="genes"),
-        ),
-        layer("flat").mark_rule(color=INK, strokeDash=[4, 3]).encode(y=count),
-    ]
-    notes = ["The dashed line is what to expect if no gene differs.", results.note, lost]
-    data = canvas.inline({"points": bars, "flat": flat})
-    title = canvas.heading(results.title("P-values"), notes)
-    return canvas.assemble(marks, data, results.strata, title, free="y")
-
-
-def _drawable(rows: pl.DataFrame, *needed: str) -> tuple[pl.DataFrame, str]:
-    rows, note = crowding.drawable(rows, *needed)
-    if rows.is_empty():
-        raise DataError(
-            f"No row has a value for {' and '.join(needed)}, so there is nothing to plot. See the "
-            "status column. A test of several coefficients has no one effect: use tg.plot.p_values."
-        )
-    return rows, note
-
-
 def _with_calls(points: pl.DataFrame, alpha: float) -> tuple[pl.DataFrame, str]:
-    """With each gene's ``call``, and the rule that made it."""
+    """Add each gene's ``call`` of up, down or neither, and state the rule that made it."""
     if not isinstance(alpha, Real) or not 0 < alpha <= 1:
         raise ArgumentError(f"alpha must be above 0 and at most 1, not {alpha!r}.")
     basis = "p_adjusted" if "p_adjusted" in points.columns else "p_value"
@@ -108,7 +60,7 @@ def _tallies(points: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_heights(points: pl.DataFrame) -> tuple[pl.DataFrame, str]:
-    """With −log10 p. A p-value of zero goes just above the others of its panel."""
+    """Add −log10 p. A p-value of zero goes just above the others of its panel."""
     height, zero = -pl.col("p_value").log10(), pl.col("p_value") == 0
     ceiling = (height.filter(~zero).max().fill_null(300) * 1.05 + 1).over("panel")
     points = points.with_columns(pl.when(zero).then(ceiling).otherwise(height).alias(_HEIGHT))
@@ -119,7 +71,7 @@ def _with_heights(points: pl.DataFrame) -> tuple[pl.DataFrame, str]:
 def _scatter(results: ResultTable, kind: str, alpha: float, label: int) -> Chart:
     if isinstance(label, str):
         raise ArgumentError(f"label is how many genes to name. For a column, give by={label!r}.")
-    canvas.check_count("label", label, 0)
+    check_count("label", label, 0)
     effect = results.numbers("log2_fold_change", "estimate")
     points = results.names.with_columns(results.numbers("p_value"), effect=effect)
     if "p_adjusted" in results.table.columns:
@@ -131,10 +83,10 @@ def _scatter(results: ResultTable, kind: str, alpha: float, label: int) -> Chart
     }
     if kind == "MA":
         x, y, zeros = "mean_expression", "effect", ""
-        points, lost = _drawable(points.with_columns(results.numbers(x)), x, y)
+        points, lost = with_results(points.with_columns(results.numbers(x)), x, y)
     else:
         x, y = "effect", _HEIGHT
-        points, lost = _drawable(points, x, "p_value")
+        points, lost = with_results(points, x, "p_value")
         points, zeros = _with_heights(points)
     points, rule = _with_calls(points, alpha)
     tallies, faceted = _tallies(points), len(results.strata) > 1

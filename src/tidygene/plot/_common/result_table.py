@@ -6,12 +6,13 @@ from itertools import takewhile
 
 import polars as pl
 
-from tidygene.arguments import Names, as_names
+from tidygene.arguments import Names, as_optional_names
 from tidygene.data.convert import Table, to_polars
 from tidygene.data.roles import check_columns, pick
 from tidygene.data.text import is_text
 from tidygene.errors import ArgumentError, DataError, listing, quote
-from tidygene.plot.canvas import MOST_PANELS, check_panels, text, title_of
+from tidygene.plot._common.canvas import MOST_PANELS, check_panels, panels_of, text, title_of
+from tidygene.plot._common.crowding import drawable
 from tidygene.results.fit import Fit
 from tidygene.results.glossary import COLUMNS
 
@@ -39,7 +40,7 @@ class ResultTable:
             )
         if table.is_empty():
             raise DataError("The table has no rows. Check any filter that made it.")
-        chosen = [] if by is None else as_names("by", by)
+        chosen = as_optional_names("by", by)
         genes, strata = _keys(table, chosen, within)
         terms, note = ["term"] if "term" in table.columns else [], ""
         if terms:
@@ -59,11 +60,11 @@ class ResultTable:
 
     @property
     def strata(self) -> list[str]:
-        """In order of first appearance."""
-        return self.names["panel"].unique(maintain_order=True).to_list()
+        """The terms and strata, in order of first appearance."""
+        return panels_of(self.names)
 
     def title(self, kind: str) -> str:
-        """A lone panel has no header, so the title names it."""
+        """Make the chart's title. It names a lone panel, which has no header of its own."""
         panels = self.strata
         return f"{kind}: {panels[0]}" if len(panels) == 1 and panels[0] else kind
 
@@ -87,6 +88,17 @@ class ResultTable:
         return column
 
 
+def with_results(rows: pl.DataFrame, *needed: str) -> tuple[pl.DataFrame, str]:
+    """Keep the rows that have these results, of which there must be some, and note the others."""
+    rows, note = drawable(rows, *needed)
+    if rows.is_empty():
+        raise DataError(
+            f"No row has a value for {' and '.join(needed)}, so there is nothing to plot. See the "
+            "status column. A test of several coefficients has no one effect: use tg.plot.p_values."
+        )
+    return rows, note
+
+
 def _keys(table: pl.DataFrame, chosen: list[str], within: Names) -> tuple[list[str], list[str]]:
     """The gene's columns and the stratum's. A verb puts both before its own columns."""
     keys = list(takewhile(lambda name: name not in COLUMNS, table.columns))
@@ -94,7 +106,7 @@ def _keys(table: pl.DataFrame, chosen: list[str], within: Names) -> tuple[list[s
     if within is None:
         strata = [name for name in _strata(table, keys) if name not in chosen]
     else:
-        strata = [] if within in ([], ()) else as_names("within", within)
+        strata = as_optional_names("within", within)
     genes = list(dict.fromkeys([*(name for name in keys if name not in strata), *chosen]))
     check_columns(table.schema, [*genes, *strata])
     return genes, strata

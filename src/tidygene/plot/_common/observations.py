@@ -1,0 +1,57 @@
+"""A row for each observation of a few genes, for the charts that have a panel for each gene."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tidygene.errors import DataError
+from tidygene.plot._common import canvas, crowding, selection
+from tidygene.plot._common.variables import ChartVariable
+from tidygene.results.view import FitView
+
+
+class Observations:
+    """The values, fitted values and diagnostics of the genes that a user names."""
+
+    def __init__(self, view: FitView, genes: selection.Genes) -> None:
+        self._view, self._wanted = view, selection.wanted_genes(view, genes)
+        masks = [(s, selection.gene_labels(s).is_in(self._wanted).to_numpy()) for s in view.strata]
+        self._chosen = [(stratum, mask) for stratum, mask in masks if mask.any()]
+        canvas.check_panels(sum(mask.sum() for _, mask in masks), "Choose fewer genes.")
+
+    def __len__(self) -> int:
+        return sum(stratum.samples.height * int(mask.sum()) for stratum, mask in self._chosen)
+
+    def variable(self, name: str) -> ChartVariable:
+        """Read a column of the data, with a value for each row that `rows` starts from."""
+        return ChartVariable.of_column(*(s.variable(name, mask) for s, mask in self._chosen))
+
+    def rows(self, *columns: pl.Series | pl.Expr) -> tuple[pl.DataFrame, list[str], str]:
+        """Give the observed rows with further columns, their panels, and a note on other rows."""
+        frames = []
+        for stratum, mask in self._chosen:
+            genes, samples = (
+                selection.gene_labels(stratum).filter(mask),
+                canvas.text(stratum.samples),
+            )
+            keys = genes.to_frame("gene").join(
+                samples.to_frame("sample"), how="cross", maintain_order="left_right"
+            )
+            header = [pl.col("gene")] if self._view.by else []
+            header += [pl.lit(selection.stratum_label(stratum))] if stratum.key.width else []
+            keys = keys.with_columns(panel=pl.concat_str(header or pl.lit(""), separator=" / "))
+            frames.append(keys.hstack(stratum.observations(mask)))
+        rows = pl.concat(frames).with_columns(columns).filter(~pl.col("padding")).drop("padding")
+        rows = rows.sort(pl.col("gene").cast(pl.Enum(self._wanted)), maintain_order=True)
+        observed, note = crowding.drawable(rows, "value")
+        if observed.is_empty():
+            raise DataError(
+                "These genes were not observed in any sample, so there is nothing to plot."
+            )
+        return observed, canvas.panels_of(rows), note
+
+    def title(self, panels: Sequence[str]) -> str:
+        """Give the formula, after the name of a lone panel, which has no header of its own."""
+        formula = " ".join(self._view.formula.split())
+        formula = formula if len(formula) < 70 else f"{formula[:67]}..."
+        return f"{panels[0]}: {formula}" if len(panels) == 1 and panels[0] else formula
