@@ -140,12 +140,10 @@ class StratumData:
         shared = {name: with_array(v, array_of(v)[kept]) for name, v in shared.items()}
         return cls(key, genes, rows, parts, samples[kept], shared, kept, samples.filter(gaps))
 
-    @property
-    def sheet(self) -> "StratumData":
-        """TEMPORARY, until its callers are renamed."""
-        return self
 
-    @property
-    def table(self) -> pl.DataFrame:
-        """TEMPORARY, until its callers are renamed."""
-        return self.samples
+@dataclass(frozen=True)
+class Unfitted:
+    """A stratum whose samples cannot support the model."""
+
+    data: StratumData
+    reason: str

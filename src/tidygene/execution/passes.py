@@ -183,6 +183,3 @@ def _join(results: list[Any]) -> Any:
         return {name: _join([result[name] for result in results]) for name in first}
     fields = [_join(list(values)) for values in zip(*results, strict=True)]
     return type(first)(*fields) if hasattr(first, "_fields") else type(first)(fields)
-
-
-Workers = type(None)  # TEMPORARY, until expressions pass None.

@@ -10,7 +10,7 @@ from polars.io.plugins import register_io_source
 
 from tidygene.data.convert import reading
 from tidygene.data.dataset import Dataset
-from tidygene.data.stratum import LocatedRows, Part, StratumData
+from tidygene.data.stratum import LocatedRows, Part, StratumData, Unfitted
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.execution.passes import Passes
 from tidygene.parallel import on_threads
@@ -28,14 +28,14 @@ class _Piece(NamedTuple):
 
 
 def beside_input(
-    dataset: Dataset, jobs: Sequence[RowJob | object], names: Sequence[str]
+    dataset: Dataset, jobs: Sequence[RowJob | Unfitted], names: Sequence[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Give the input's rows in their order, and the new columns. An unfitted stratum gets nulls."""
     return _in_input_order(dataset, _pieces(dataset, jobs, names))
 
 
 def beside_input_lazily(
-    dataset: Dataset, jobs: Sequence[RowJob | object], names: Sequence[str]
+    dataset: Dataset, jobs: Sequence[RowJob | Unfitted], names: Sequence[str]
 ) -> pl.LazyFrame:
     """Give the same in one frame, which is made a batch at a time as the query runs."""
 
@@ -75,11 +75,11 @@ def _located(data: StratumData) -> Iterator[tuple[Part, LocatedRows]]:
 
 
 def _pieces(
-    dataset: Dataset, jobs: Sequence[RowJob | object], names: Sequence[str]
+    dataset: Dataset, jobs: Sequence[RowJob | Unfitted], names: Sequence[str]
 ) -> Iterator[_Piece]:
     for data, job in zip(dataset.strata, jobs, strict=True):
         for part, located in _located(data):
-            if not isinstance(job, tuple):
+            if isinstance(job, Unfitted):
                 added = [pl.Series(n, dtype=pl.Float64).clear(len(located.row)) for n in names]
             else:
                 passes, kernel, arrays = job

@@ -15,6 +15,7 @@ import polars as pl
 
 from tidygene.data.dataset import Dataset
 from tidygene.data.roles import GROUP, Roles, check_columns, pick, with_gaps
+from tidygene.data.stratum import Unfitted
 from tidygene.data.variables import is_factor, measure
 from tidygene.design.matrix import Design, Samples
 from tidygene.engine.arrays import BoolArray
@@ -33,7 +34,7 @@ from tidygene.models.analysis import Analysis, Result
 from tidygene.parallel import working
 from tidygene.results import tables
 from tidygene.results.fit import Fit
-from tidygene.results.protocol import ResultSchema, Unfitted
+from tidygene.results.protocol import ResultSchema
 
 Answer = tuple[pl.DataFrame, Cautions]
 """The table of a set of groups, and what they give cause to warn of."""

@@ -12,7 +12,7 @@ from tidygene.arguments import Names, check_choice
 from tidygene.data.convert import Table
 from tidygene.data.dataset import Dataset
 from tidygene.data.roles import Roles, with_gaps
-from tidygene.data.stratum import StratumData
+from tidygene.data.stratum import StratumData, Unfitted
 from tidygene.design.matrix import MOST_COEFFICIENTS, Design, Samples
 from tidygene.engine.arrays import BoolArray
 from tidygene.errors import ArgumentError, DesignError, quote
@@ -21,7 +21,6 @@ from tidygene.execution.executors import check_executor
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Formula
 from tidygene.models import cautions
-from tidygene.results.protocol import Unfitted
 
 Aliased = Literal["null", "drop"]
 Result = TypeVar("Result")

@@ -7,10 +7,10 @@ import polars as pl
 
 from tidygene.data.dataset import Dataset
 from tidygene.data.roles import list_keys, pick, with_gaps
+from tidygene.data.stratum import Unfitted
 from tidygene.design.matrix import Design
 from tidygene.errors import among, counted, listing, warn
 from tidygene.formula.syntax import Atom
-from tidygene.results.protocol import Unfitted
 
 _MOST_REASONS = 5
 

@@ -10,6 +10,7 @@ import polars as pl
 from tidygene.arguments import check_choice
 from tidygene.data import scales
 from tidygene.data.roles import GROUP, list_keys, pick
+from tidygene.data.stratum import Unfitted
 from tidygene.data.summary_rows import refuse_summary_rows
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
@@ -18,7 +19,6 @@ from tidygene.execution.batches import CountRules, GeneBatch
 from tidygene.execution.passes import Passes
 from tidygene.models.analysis import Analysis
 from tidygene.models.normalization import NORMALIZATIONS, Normalization, norm_factors
-from tidygene.results.protocol import Unfitted
 from tidygene.results.tables import Columns
 
 Absent = Literal["error", "zero"]

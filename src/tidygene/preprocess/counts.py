@@ -7,6 +7,7 @@ import polars as pl
 
 from tidygene.arguments import Names, check_not_negative
 from tidygene.data.convert import Table
+from tidygene.data.stratum import Unfitted
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.solver import factorize
@@ -19,7 +20,6 @@ from tidygene.models.analysis import Analysis
 from tidygene.models.libraries import Absent, Libraries, Normalize, each_with_libraries
 from tidygene.parallel import working
 from tidygene.results import tables
-from tidygene.results.protocol import Unfitted
 
 
 @working("filter_expressed")

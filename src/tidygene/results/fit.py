@@ -10,6 +10,7 @@ import polars as pl
 
 from tidygene.arguments import Names, check_choice
 from tidygene.data.dataset import Dataset
+from tidygene.data.stratum import Unfitted
 from tidygene.design.contrast_text import Contrasts
 from tidygene.design.contrasts import Contrast
 from tidygene.engine.adjust import ADJUSTMENTS, Adjustment
@@ -19,7 +20,7 @@ from tidygene.execution import rows
 from tidygene.parallel import working
 from tidygene.results import overview, questions, summary, tables
 from tidygene.results.inference import Options, Test
-from tidygene.results.protocol import Description, StratumFit, Unfitted
+from tidygene.results.protocol import Description, StratumFit
 from tidygene.results.tables import Columns
 
 S = TypeVar("S", bound=StratumFit)

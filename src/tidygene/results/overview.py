@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from tidygene.data.stratum import Unfitted
 from tidygene.engine.status import Status
 from tidygene.results import tables
 from tidygene.results.glossary import REASONS
-from tidygene.results.protocol import StratumFit, Unfitted
+from tidygene.results.protocol import StratumFit
 
 
 def priors(strata: Sequence[StratumFit | Unfitted]) -> pl.DataFrame:

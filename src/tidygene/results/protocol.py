@@ -76,14 +76,6 @@ BROOM_DIAGNOSTICS = (".fitted", ".resid", ".hat", ".std_resid", ".cooksd")
 
 
 @dataclass(frozen=True)
-class Unfitted:
-    """A stratum whose samples cannot support the model."""
-
-    data: StratumData
-    reason: str
-
-
-@dataclass(frozen=True)
 class StratumFit(ABC):
     """One family's model, fitted to the genes of one stratum.
 

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from tidygene.data.roles import Roles, list_keys, pick, with_gaps
+from tidygene.data.stratum import Unfitted
 from tidygene.engine.arrays import IntArray
 from tidygene.engine.status import Status
 from tidygene.errors import among, counted, how_many, listing
-from tidygene.results.protocol import Description, StratumFit, Unfitted
+from tidygene.results.protocol import Description, StratumFit
 
 _MOST_VARIABLES = 10
 _MOST_CHARACTERS = 500

@@ -5,6 +5,7 @@ import numpy as np
 from tidygene.arguments import check_choice
 from tidygene.data.roles import list_keys
 from tidygene.data.scales import looks_unlogged, warn_of_unlogged
+from tidygene.data.stratum import Unfitted
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import ArgumentError, DataError, counted, quote
 from tidygene.execution.batches import GeneBatch
@@ -12,7 +13,6 @@ from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.parallel import working
 from tidygene.results.fit import Fit
 from tidygene.results.moderation import cannot_moderate
-from tidygene.results.protocol import Unfitted
 
 
 class LinearFit(Fit[LinearStratumFit]):

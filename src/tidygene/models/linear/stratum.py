@@ -181,7 +181,7 @@ def _describe_weights(strata: Sequence[LinearStratumFit], roles: Roles) -> Itera
     weighted = [(w, s.data) for s in strata if (w := s.model.sample_weights) is not None]
     if weighted:
         weights, data = min(weighted, key=lambda pair: pair[0].min())
-        lowest = pick(data.sheet.table, roles.sample).row(int(weights.argmin()))
+        lowest = pick(data.samples, roles.sample).row(int(weights.argmin()))
         lowest = (*(key[0] for key in data.key), *lowest)
         extent = span(np.concatenate([w for w, _ in weighted]))
         yield f"sample weights of {extent}; lowest for {quote(lowest)}"
