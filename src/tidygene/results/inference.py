@@ -42,7 +42,7 @@ class Scale(NamedTuple):
 
 
 def unless_estimable(status: IntArray, inestimable: np.ndarray) -> IntArray:
-    """Each row's status. A gene with nothing to go on keeps its own."""
+    """Mark the rows that cannot be estimated, unless their gene has no data at all."""
     if not inestimable.any():
         return status
     return np.where(inestimable & (status != Status.NO_DATA), int(Status.NOT_ESTIMABLE), status)
@@ -56,7 +56,7 @@ def effect_columns(
     threshold: float = 0,
     distances: tuple[FloatArray, FloatArray] | None = None,
 ) -> Columns:
-    """t tests of estimates, against a smallest effect if given (McCarthy and Smyth 2009).
+    """Test estimates by t, against a smallest effect if given (McCarthy and Smyth 2009).
 
     ``distances`` are the signed statistics for the effect against +threshold and −threshold, for
     a model that has better ones than the estimate over its standard error.
@@ -70,7 +70,7 @@ def effect_columns(
         )
         positive = above + below > 0
         near, far = np.where(positive, above, -below), np.where(positive, below, -above)
-        statistic = np.where(positive, 1, -1) * np.maximum(near, 0) + 0
+        statistic = np.where(positive, 1, -1) * np.maximum(near, 0) + 0.0  # -0.0 becomes 0.0
         p_value = np.minimum(t_tail(near, scale.df) + t_tail(far, scale.df), 1)
     else:
         statistic = estimate / std_error if distances is None else distances[0]
@@ -102,7 +102,7 @@ def test_columns(
 
 
 def criteria(log_likelihood: FloatArray, parameters: IntArray, nobs: IntArray) -> Columns:
-    """The likelihood and its information criteria."""
+    """Give the log-likelihood with its information criteria."""
     return {
         "log_lik": log_likelihood,
         "aic": 2 * parameters - 2 * log_likelihood,
