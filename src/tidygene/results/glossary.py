@@ -30,6 +30,8 @@ COLUMNS = {
     "nobs": "How many samples the gene was observed in.",
     "status": "`ok`, or why a value is null.",
     "log2_fold_change": "Finite even if a group is all zero. Null in a test of several df.",
+    "log2_conf_low": "The lower end of its interval, which excludes 0 when the test rejects.",
+    "log2_conf_high": "The upper end.",
     "log_odds": "That the gene differs: limma's B.",
     "std_unscaled": "In expressions, until moderated: the standard error over sigma.",
     "conf_level": "In expressions, until moderated: the confidence level.",

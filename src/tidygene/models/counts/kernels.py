@@ -40,6 +40,7 @@ class CountEffects(NamedTuple):
     unscaled_variance: FloatArray
     log2_fold_change: FloatArray
     """NaN where it is not estimable."""
+    log2_unscaled_variance: FloatArray
     roots: list[FloatArray]
     """For each null value, the signed root of the likelihood ratio statistic."""
 
@@ -127,7 +128,9 @@ class CountModel:
         rows = fit.basis.translate(contrast_rows(self.design, contrasts, batch.gene_specific))
         variance = for_each_gene(fit.information().variances(rows), len(fit.converged))
         estimate = np.where(np.isnan(variance), np.nan, apply(rows, fit.parameters))
-        fold_change = statistics.log2_fold_changes(fit, rows)
+        padded = statistics.padded_fit(fit)
+        fold_change = statistics.log2_fold_changes(padded, rows)
+        log2_variance = padded.information().variances(rows) / np.log(2) ** 2
         misfit = self._misfit(fit) if nulls else np.zeros(1)
         roots = [np.empty(estimate.shape) for _ in nulls]
         for value, root in zip(nulls, roots, strict=True):
@@ -139,7 +142,7 @@ class CountModel:
                 if (tiny := rise < 1e-5).any():
                     rise = np.where(tiny, statistics.rise_from_slope(fit, held), rise)
                 root[i] = np.where(held.converged, side[i] * np.sqrt(rise), np.nan)
-        return CountEffects(estimate, variance, fold_change, roots)
+        return CountEffects(estimate, variance, fold_change, log2_variance, roots)
 
     def compare(
         self, hypotheses: list[Hypothesis], test: Test, batch: GeneBatch, *kept: Any
@@ -165,7 +168,8 @@ class CountModel:
                 chi_square = self._misfit(smaller) - self._misfit(larger)
             fold_change = np.full(len(df), np.nan)
             if (row := hypothesis.contrast) is not None:
-                fold_change = statistics.log2_fold_changes(larger, larger.basis.translate(row))[0]
+                padded = statistics.padded_fit(larger)
+                fold_change = statistics.log2_fold_changes(padded, larger.basis.translate(row))[0]
             rows.append((chi_square, df, rank, larger.converged & smaller.converged, fold_change))
         return CountComparison(*map(np.array, zip(*rows, strict=True)))
 

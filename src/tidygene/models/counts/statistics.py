@@ -25,11 +25,16 @@ def abundance(counts: NegativeBinomial) -> FloatArray:
     return np.where(np.isnan(rate), np.nan, (log_rate + np.log(1e6)) / np.log(2))
 
 
-def log2_fold_changes(fit: Regression, contrasts: FloatArray) -> FloatArray:
-    """Contrasts of a refit with an eighth of a read added, so that they are finite."""
-    padded = Glm(fit.basis, fit.likelihood.padded(0.125)).fit(fit.parameters)
-    inestimable = np.isnan(factorize(fit.basis, fit.likelihood.observed()).variances(contrasts))
-    return np.where(inestimable, np.nan, apply(contrasts, padded.parameters) / np.log(2))
+def padded_fit(fit: Regression) -> Regression:
+    """A refit with an eighth of a read added to each count, so that every estimate is finite."""
+    return Glm(fit.basis, fit.likelihood.padded(0.125)).fit(fit.parameters)
+
+
+def log2_fold_changes(padded: Regression, contrasts: FloatArray) -> FloatArray:
+    """The contrasts of a padded fit on the log₂ scale, or NaN where they are not estimable."""
+    design_variances = factorize(padded.basis, padded.likelihood.observed()).variances(contrasts)
+    changes = apply(contrasts, padded.parameters) / np.log(2)
+    return np.where(np.isnan(design_variances), np.nan, changes)
 
 
 def rise_from_slope(best: Regression, held: Regression) -> FloatArray:
@@ -46,12 +51,12 @@ def matching_interval(
 
     The end away from zero is Wald's. Towards zero, the standard error moves linearly from its value
     at the estimate to the one that the test implies at zero, which is estimate over statistic.
+    Beyond zero it is Wald's again. Where there is no statistic, the whole interval is Wald's.
     """
-    size, strength, far = abs(estimate), abs(statistic), quantile * std_error
-    shortfall = quantile / strength
-    near = np.where(shortfall < 1, 1 / ((1 - shortfall) / far + 1 / size), size * shortfall)
-    # Next to zero, estimate over statistic is rounding error over rounding error.
-    near = np.where(strength > 0.1, near, far)
+    size, far = abs(estimate), quantile * std_error
+    strength = np.where(np.isnan(statistic), size / std_error, statistic * np.sign(estimate))
+    short_of_zero = 1 / ((1 - quantile / strength) / far + 1 / size)
+    near = np.where(strength > quantile, short_of_zero, size + (quantile - strength) * std_error)
     positive = estimate > 0
     return estimate - np.where(positive, near, far), estimate + np.where(positive, far, near)
 

@@ -47,7 +47,9 @@ class CountStratumFit(StratumFit):
     """A negative binomial regression for each gene."""
 
     schema = ResultSchema(
-        effects=("log2_fold_change",), tests=("log2_fold_change",), glance=("dispersion", "theta")
+        effects=("log2_fold_change", "log2_conf_low", "log2_conf_high"),
+        tests=("log2_fold_change",),
+        glance=("dispersion", "theta"),
     )
 
     summary: CountSummary
@@ -88,34 +90,35 @@ class CountStratumFit(StratumFit):
             raise ArgumentError(
                 "log_odds is for moderated linear fits, such as voom(...).moderate()."
             )
-        scale, threshold = self.scale(), options.threshold * np.log(2)
-        # The interval matches the test of zero, whatever the threshold.
-        nulls = [threshold, -threshold] if threshold else []
-        if self.model.mode == "per_gene" or not threshold:
-            nulls.append(0.0)
-        if self.model.mode == "known":
-            nulls = []
+        scale, threshold, mode = self.scale(), options.threshold * np.log(2), self.model.mode
+        # Intervals match the test of zero, whatever the threshold.
+        nulls = [] if mode == "known" else [0.0, threshold, -threshold] if threshold else [0.0]
         effects = self._map(partial(self.model.effects, contrasts, nulls))
         inestimable = np.isnan(effects.log2_fold_change)
         roots = [np.where(inestimable, np.nan, r) / np.sqrt(scale.variance) for r in effects.roots]
-        per_gene, nobs = self.model.mode == "per_gene", self.summary.nobs
-        if per_gene:
+        variance, nobs = scale.variance, self.summary.nobs
+        if mode == "per_gene":
             roots = [np.sign(r) * np.sqrt(_small_sample(r * r, nobs, scale.df)) for r in roots]
+            variance = variance * nobs / scale.df  # as maximum likelihood underestimates it
+        estimate = self._if_fitted(effects.estimate)
+        fold_change = self._if_fitted(effects.log2_fold_change)
         columns = inference.effect_columns(
-            self._if_fitted(effects.estimate),
+            estimate,
             effects.unscaled_variance,
             scale,
             options.conf_level,
             threshold,
-            (roots[0], roots[1 if threshold else 0]) if roots else None,
+            (roots[1 if threshold else 0], roots[-1]) if roots else None,
         )
-        if per_gene:
+        against_zero = roots[0] if roots else estimate / columns["std_error"]
+        quantile = t_quantile(options.conf_level, scale.df)
+        if mode == "per_gene":
             columns["conf_low"], columns["conf_high"] = statistics.matching_interval(
-                columns["estimate"],
-                columns["std_error"] * np.sqrt(nobs / scale.df),
-                roots[-1],
-                t_quantile(options.conf_level, scale.df),
+                estimate, np.sqrt(effects.unscaled_variance * variance), against_zero, quantile
             )
+        low, high = statistics.matching_interval(
+            fold_change, np.sqrt(effects.log2_unscaled_variance * variance), against_zero, quantile
+        )
         # Separation need not touch every coefficient, and the others are as good as any.
         tested = (scale.status == Status.OK) | (scale.status == Status.SEPARATED)
         status = np.where(tested, np.isnan(effects.estimate) * int(Status.SEPARATED), scale.status)
@@ -125,7 +128,9 @@ class CountStratumFit(StratumFit):
             "mean_expression": self.abundance,
             "nobs": self.summary.nobs,
             "status": inference.unless_estimable(status, inestimable),
-            "log2_fold_change": self._if_fitted(effects.log2_fold_change),
+            "log2_fold_change": fold_change,
+            "log2_conf_low": low,
+            "log2_conf_high": high,
         }
 
     def tests(self, hypotheses: list[Hypothesis], test: Test) -> Columns:

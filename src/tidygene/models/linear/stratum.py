@@ -79,6 +79,8 @@ class LinearStratumFit(StratumFit):
         columns["status"] = inference.unless_estimable(scale.status, ~(variance > 0))
         if self.model.response.is_log_cpm:
             columns["log2_fold_change"] = estimate
+            columns["log2_conf_low"] = columns["conf_low"]
+            columns["log2_conf_high"] = columns["conf_high"]
         if options.unscaled:
             columns["std_unscaled"] = np.sqrt(variance)
         if options.log_odds:
