@@ -24,11 +24,14 @@ class InputRows(Protocol):
         """Group the pieces whose rows can be in memory together."""
 
 
+@dataclass(frozen=True)
 class ScannedRows:
     """Rows that are too many to keep, so that each part reads its own."""
 
+    columns: list[str]
+
     def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
-        return located
+        return pick(located, self.columns)
 
     def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
         return ([piece] for piece in pieces)

@@ -104,4 +104,4 @@ def _stratum_data(frame: pl.DataFrame, rows: Rows, roles: Roles) -> StratumData:
     key, genes = pick(frame.head(1), roles.within), layout.gene.distinct(pick(frame, roles.by))
     values = GeneValues(genes.height, measures, covariates, absent)
     part = InMemoryPart(range(genes.height), values, layout, rows)
-    return StratumData.of(key, genes, layout.gene.sizes(), [part], layout.samples, roles)
+    return StratumData(key, genes, layout.gene.sizes(), [part], layout.samples)

@@ -1,7 +1,7 @@
 """Which columns play which part, and the checks that need only their names and nulls."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -55,7 +55,7 @@ class Roles:
         return [name for name in self.covariates if name not in samples]
 
 
-def check_columns(schema: pl.Schema, names: Sequence[str]) -> None:
+def check_columns(schema: Mapping[str, pl.DataType], names: Sequence[str]) -> None:
     """Refuse a name that is not a column that polars can compare."""
     for name in names:
         if name not in schema:

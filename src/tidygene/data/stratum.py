@@ -1,14 +1,14 @@
 """The genes and samples of one stratum, and the parts that hold their values."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tidygene.data.roles import Roles
+from tidygene.data.roles import Roles, pick
 from tidygene.data.variables import shared_covariate
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.formula.values import Variables, array_of, join_variables, missing, with_array
@@ -111,34 +111,30 @@ class StratumData:
     parts: Sequence[Part]
     samples: pl.DataFrame
     """The keys and shared covariates of the samples that are used."""
-    shared: Variables
+    shared: Variables = field(default_factory=dict)
     """The same covariates, as samples × 1."""
-    kept: IntArray | None
+    kept: IntArray | None = None
     """The used samples' positions among all samples, if some are left out."""
-    left_out: pl.DataFrame
+    left_out: pl.DataFrame = field(default_factory=pl.DataFrame)
     """The samples with a null covariate."""
 
-    @classmethod
-    def of(
-        cls,
-        key: pl.DataFrame,
-        genes: pl.DataFrame,
-        rows: IntArray,
-        parts: Sequence[Part],
-        samples: pl.DataFrame,
-        roles: Roles,
-    ) -> "StratumData":
-        """Set aside the samples that have a null covariate."""
+    def sample_keys(self, roles: Roles) -> pl.DataFrame:
+        """Give the ``within`` and ``sample`` columns of each sample."""
+        key = self.key[np.zeros(self.samples.height, np.intp)]
+        return key.hstack(pick(self.samples, roles.sample))
+
+    def with_covariates(self, samples: pl.DataFrame, roles: Roles) -> "StratumData":
+        """Take the shared covariates from this table, and set aside samples that have a null."""
         names = [name for name in roles.covariates if name in samples]
         shared = {name: shared_covariate(samples[name], name in roles.discrete) for name in names}
         gaps = np.zeros(samples.height, bool)
         for variable in shared.values():
             gaps |= missing(variable)[:, 0]
         if not gaps.any():
-            return cls(key, genes, rows, parts, samples, shared, None, samples.clear())
-        kept = np.flatnonzero(~gaps)
+            return replace(self, samples=samples, shared=shared)
+        kept, left_out = np.flatnonzero(~gaps), samples.filter(gaps)
         shared = {name: with_array(v, array_of(v)[kept]) for name, v in shared.items()}
-        return cls(key, genes, rows, parts, samples[kept], shared, kept, samples.filter(gaps))
+        return replace(self, samples=samples[kept], shared=shared, kept=kept, left_out=left_out)
 
 
 @dataclass(frozen=True)

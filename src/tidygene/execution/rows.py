@@ -52,7 +52,7 @@ def beside_input_lazily(
             if rows == 0:
                 return
 
-    schema: dict[str, Any] = {**dataset.source.collect_schema(), **dict.fromkeys(names, pl.Float64)}
+    schema: dict[str, Any] = {**dataset.table.collect_schema(), **dict.fromkeys(names, pl.Float64)}
     return register_io_source(source, schema=schema)
 
 

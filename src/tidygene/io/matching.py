@@ -1,15 +1,14 @@
 """Decide which columns of a wide table are samples, and find their rows in a sample sheet."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import combinations
 
 import polars as pl
 
+from tidygene.data.keyed_tables import check_no_gaps, check_unique
+from tidygene.data.sample_names import as_integer, hints, labels_of, near_matches, skeleton_of
 from tidygene.data.text import is_mostly_numbers, is_text
 from tidygene.errors import DataError, counted, listing, quote, warn
-from tidygene.io.long import check_no_gaps, check_unique
 
 # Words in the names of numeric columns that describe a gene or a protein.
 _ANNOTATION_WORD = re.compile(
@@ -20,7 +19,6 @@ _ANNOTATION_WORD = re.compile(
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 # The names that polars, pandas and R make up for the columns of a file with no header.
 _READERS_NAMES = ("#", "column#", "v#", "field#", "unnamed#", "duplicated#")
-_INTEGER = re.compile(r"[+-]?\d{1,30}(?=(\.0+)?$)")
 
 
 def match_samples(
@@ -32,10 +30,10 @@ def match_samples(
     Names are never matched approximately: that is how samples get swapped.
     """
     check_no_gaps(key.to_frame(), "the sample sheet")
-    labels = _labels(key)
+    labels = labels_of(key)
     row_of = {label: row for row, label in enumerate(labels)}
     names = [column.name for column in columns if column.name not in declared]
-    label_of = {name: _as_integer(name) if key.dtype.is_numeric() else name for name in names}
+    label_of = {name: as_integer(name) if key.dtype.is_numeric() else name for name in names}
     rows = {name: row_of[label] for name, label in label_of.items() if label in row_of}
     _check_one_to_one(rows, labels, key.name)
     taken = set(rows.values())
@@ -57,8 +55,8 @@ def is_named_as_sample(name: str, table: pl.DataFrame, key: pl.Series | None) ->
         alike = (column for column in others if _without_digits(column.name) == pattern)
         is_numbered = "#" in pattern and pattern not in _READERS_NAMES
         return is_numbered and any(column.dtype.is_numeric() for column in alike)
-    awaited = set(_labels(key)) - {column.name for column in others}
-    return name in awaited or _skeleton(name) in set(map(_skeleton, awaited)) - {""}
+    awaited = set(labels_of(key)) - {column.name for column in others}
+    return name in awaited or skeleton_of(name) in set(map(skeleton_of, awaited)) - {""}
 
 
 def guess_samples(columns: Sequence[pl.Series], *, trust_numbers: bool) -> list[str]:
@@ -79,18 +77,6 @@ def guess_samples(columns: Sequence[pl.Series], *, trust_numbers: bool) -> list[
         )
     left_out = {column.name for column in annotation}
     return [column.name for column in candidates if column.name not in left_out]
-
-
-def _labels(key: pl.Series) -> list[str]:
-    """The sheet's sample names as text, as a header would have them."""
-    labels = [str(label) for label in key]
-    return [_as_integer(label) for label in labels] if key.dtype.is_numeric() else labels
-
-
-def _as_integer(name: str) -> str:
-    """``007`` and ``7.0`` as ``7``: a reader that made the sheet's keys numbers did the same."""
-    whole = _INTEGER.match(name)
-    return str(int(whole.group())) if whole else name
 
 
 def _check_one_to_one(rows: dict[str, int], labels: Sequence[str], key: str) -> None:
@@ -120,7 +106,7 @@ def _stray_samples(
     Losing a sample is silent and costly, so numbers are annotation only on evidence: a name such
     as ``Length``, or a place beyond the text columns that flank the samples.
     """
-    awaited, words = {_skeleton(label) for label in unused}, words_of(matched)
+    awaited, words = {skeleton_of(label) for label in unused}, words_of(matched)
     # With samples called "start" and "mid", a column called "end" is one of them.
     names_tell = not any(map(_named_like_annotation, matched))
     strays = []
@@ -128,7 +114,7 @@ def _stray_samples(
         name = column.name
         if name in matched or name in declared:
             continue
-        if _skeleton(name) in awaited:
+        if skeleton_of(name) in awaited:
             strays.append(name)
         elif _holds_numbers(column):
             alike = bool(words & words_of([name])) or not words_of([name])
@@ -168,44 +154,8 @@ def _named_like_annotation(name: str) -> bool:
     return not numbered and any(map(_ANNOTATION_WORD.fullmatch, words_of([name])))
 
 
-def _skeleton(name: str) -> str:
-    """A name's letters and numbers, which survive R's ``make.names``, padding and changes of case.
-
-    Numbers stay apart, so that ``1_2`` is not ``12``.
-    """
-    runs = re.findall(r"\d+|[^\W\d_]+", name.casefold())
-    spelt = "".join(f"{run.lstrip('0') or 0}." if run.isdecimal() else run for run in runs)
-    return re.sub(r"^x(?=\d)", "", spelt)
-
-
 def _without_digits(name: str) -> str:
-    return re.sub(r"\d+\.", "#", _skeleton(name))
-
-
-def _spelt_in(name: str, known: Collection[str]) -> set[str]:
-    """The known skeletons that a name spells out: whole, or in its file's name, or as a folder.
-
-    A name that is merely similar does not count: ``wt_1`` and ``wt_10`` are different samples.
-    """
-    *folders, file = re.split(r"[/\\]", name)
-    words = re.findall(r"[^\W_]+", file)
-    phrases = [" ".join(words[i:j]) for i, j in combinations(range(len(words) + 1), 2)]
-    found = [f" {phrase} " for phrase in phrases if _skeleton(phrase) in known]
-    longest = [a for a in found if not any(a != b and a in b for b in found)]
-    for candidates in ([name], longest, folders):
-        if spelt := {skeleton for skeleton in map(_skeleton, candidates) if skeleton in known}:
-            return spelt
-    return set()
-
-
-def _near_matches(strays: Sequence[str], unused: Sequence[str]) -> dict[str, str]:
-    """The unused label that each column seems to mean, where neither has a rival."""
-    labels: dict[str, list[str]] = {}
-    for label in filter(_skeleton, unused):
-        labels.setdefault(_skeleton(label), []).append(label)
-    pairs = [(name, to) for name in strays for key in _spelt_in(name, labels) for to in labels[key]]
-    of_name, of_label = Counter(name for name, _ in pairs), Counter(to for _, to in pairs)
-    return {name: to for name, to in pairs if of_name[name] == of_label[to] == 1}
+    return re.sub(r"\d+\.", "#", skeleton_of(name))
 
 
 def _no_sheet_row(
@@ -215,13 +165,10 @@ def _no_sheet_row(
         f"The sample sheet's {quote(key)} has no row for {counted(len(strays), 'column')} "
         f"of values: {listing(strays)}."
     ]
-    near = list(_near_matches(strays, unused).items())
-    lines += [f"{quote(name)} is close to the sheet's {quote(to)}." for name, to in near[:5]]
-    if unused and len(near) < len(strays):
-        lines.append(f"The sheet's unmatched samples are {listing(unused)}.")
+    lines += hints(strays, unused)
     if any("_duplicated_" in name for name in strays):
         lines.append('Polars adds "_duplicated_" to a name that a file\'s header repeats.')
-    if any_matched or near:
+    if any_matched or near_matches(strays, unused):
         lines.append(
             "Make the names agree or add the rows. To leave a sample out, drop its column. "
             "If a column describes genes, name it in annotations=[...]."

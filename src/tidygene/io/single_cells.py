@@ -15,15 +15,13 @@ from numpy.typing import NDArray
 
 from tidygene.arguments import Names, as_names, as_optional_names, check_single_names
 from tidygene.data.convert import frame_of, from_pandas_column
+from tidygene.data.keyed_tables import check_no_gaps, check_present, check_unique
 from tidygene.data.roles import list_keys, pick, with_plain_names
 from tidygene.errors import ArgumentError, DataError, counted, listing, quote, suggestion, warn
 from tidygene.io.conditions import warn_of_conditions
 from tidygene.io.long import (
     check_distinct_names,
-    check_no_gaps,
-    check_present,
     check_size,
-    check_unique,
     lengthen,
 )
 from tidygene.io.summing import in_memory, is_sparse, sum_cells

@@ -9,23 +9,25 @@ import polars as pl
 
 from tidygene.arguments import Names, as_names, as_optional_names, check_single_names
 from tidygene.data.convert import Table, frame_of, is_pandas, to_polars
-from tidygene.data.roles import pick, with_plain_names
-from tidygene.data.summary_rows import refuse_summary_rows
-from tidygene.data.text import is_text, not_numeric
-from tidygene.errors import ArgumentError, DataError, listing, quote, suggestion
-from tidygene.io.long import (
-    check_distinct_names,
+from tidygene.data.keyed_tables import (
+    NAMELESS,
     check_no_gaps,
     check_present,
-    check_size,
     check_unique,
-    is_blank,
+    with_keys,
+)
+from tidygene.data.roles import pick, with_plain_names
+from tidygene.data.sheet import read_sheet
+from tidygene.data.summary_rows import refuse_summary_rows
+from tidygene.data.text import is_text, not_numeric
+from tidygene.errors import DataError, listing, quote
+from tidygene.io.long import (
+    check_distinct_names,
+    check_size,
     lengthen,
 )
 from tidygene.io.matching import guess_samples, is_named_as_sample, match_samples
 
-# What polars and pandas call a column whose header is blank.
-_NAMELESS = re.compile(r"(_duplicated_\d+|__UNNAMED__\d+|Unnamed: \d+)?")
 _TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum)\s*:?\s*$"
 _SHIFTED = (
     "R's write.table puts no header over the IDs, so truncate_ragged_lines=True gives each "
@@ -71,8 +73,12 @@ def from_wide(
     """
     check_single_names(sample=sample, value=value)
     keys, declared = as_names("by", by), as_optional_names("annotations", annotations)
-    sheet = None if samples is None else _read(samples, "samples", "sample", [sample])
-    table = _read(values, "values", "by", keys, None if sheet is None else sheet[sample])
+    sheet = None if samples is None else read_sheet(samples, "samples", [sample])
+    table = to_polars(values, "values")
+    if not table.is_empty():
+        names = None if sheet is None else sheet[sample]
+        _check_not_shifted(table, keys, names, has_index=is_pandas(values))
+    table = with_keys(table, values, "values", "by", keys)
     check_present("annotations", declared, table.columns, "values")
     if sheet is None:
         rest = [column for column in table if column.name not in (*keys, *declared)]
@@ -92,33 +98,13 @@ def from_wide(
     return lengthen(genes, sheet, flat, [*keys, sample])
 
 
-def _read(
-    source: Table, what: str, argument: str, keys: list[str], samples: pl.Series | None = None
-) -> pl.DataFrame:
-    """The table with its keys under their names, less the blanks that spreadsheets leave."""
-    table = to_polars(source, what)
-    if table.is_empty() and any("\r" in name for name in table.columns):
-        raise DataError(f'{what} was read as one line.\nGive read_csv eol_char="\\r".')
-    if argument == "by" and table.width:
-        _check_not_shifted(table, keys, samples, has_index=is_pandas(source))
-    if len(keys) == 1 and keys[0] not in table.columns and table.width:
-        table = _name_the_ids(table, source, keys[0], what, argument)
-    check_present(argument, keys, table.columns, what)
-    if is_blank(table[keys[0]]).any():
-        blank = frame_of(is_blank(column).alias(column.name) for column in with_plain_names(table))
-        table = table.filter(~blank.select(pl.all_horizontal(pl.all())).to_series())
-    if table.is_empty():
-        raise DataError(f"{what} has no rows.")
-    return frame_of(c for c in table if c.count() or not _NAMELESS.fullmatch(c.name))
-
-
 def _check_not_shifted(
     table: pl.DataFrame, keys: list[str], samples: pl.Series | None, *, has_index: bool
 ) -> None:
     """IDs under a sample's name mean that every sample has its neighbour's values."""
     ids = [table[key] for key in keys if key in table.columns]
     first = table.to_series()
-    if keys[0] not in table.columns and not _NAMELESS.fullmatch(first.name):
+    if keys[0] not in table.columns and not NAMELESS.fullmatch(first.name):
         like_ids = is_text(first) or (first.dtype.is_integer() and not has_index)
         ids += [first] if like_ids and first.is_unique().all() else []
     for column in ids:
@@ -128,34 +114,6 @@ def _check_not_shifted(
                 f"hold the gene IDs: {listing(column.head(3).to_list())}. If the header is right, "
                 f"rename it.\n{_SHIFTED}"
             )
-
-
-def _name_the_ids(
-    table: pl.DataFrame, source: Table, key: str, what: str, argument: str
-) -> pl.DataFrame:
-    """Give the name ``key`` to IDs in a pandas index or under a blank header."""
-    first, *others = table.get_columns()
-    is_index = is_pandas(source) and table.width == source.shape[1] + 1
-    # R and pandas also write row numbers under a blank header, and those are not IDs.
-    if is_index or (_NAMELESS.fullmatch(first.name) and not _counts_rows(first)):
-        return frame_of([first.alias(key), *others])
-    remedy = suggestion(key, table.columns)
-    if is_pandas(source) and table.width == source.shape[1]:
-        # Unnamed integers are Entrez IDs, or else row numbers left over from a filter.
-        numbered = type(source.index).__name__ == "RangeIndex"
-        if argument == "by" and not numbered and not any(map(is_text, table)):
-            return to_polars(source.rename_axis(index=key), what)
-        remedy += f"\nIf the index holds the IDs, name it with rename_axis({key!r})."
-    elif table.width == 1 and re.search(r"[,;\t|]", first.name):
-        remedy = "Its only column holds whole lines: give read_csv the file's separator=."
-    elif any(_NAMELESS.fullmatch(column.name) for column in others):
-        remedy += "\nIf there are lines above the header, give read_csv skip_lines=."
-    raise ArgumentError(f"{what} has no column {quote(key)}, which {argument}= names. {remedy}")
-
-
-def _counts_rows(column: pl.Series) -> bool:
-    """Whether a column only numbers the rows, from 0 or from 1."""
-    return column.to_list() in (list(range(len(column))), list(range(1, len(column) + 1)))
 
 
 def _check_sides(genes: pl.DataFrame, sheet: pl.DataFrame, keys: list[str]) -> None:

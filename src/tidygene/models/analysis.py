@@ -48,6 +48,7 @@ class Analysis:
         sample: Names,
         within: Names,
         *,
+        sheet: Table | None = None,
         weights: str | None = None,
         block: str | None = None,
         aliased: Aliased = "null",
@@ -74,7 +75,7 @@ class Analysis:
                 "it cannot be in the formula too. As a factor it would soon pass the limit of "
                 f"{MOST_COEFFICIENTS:,} coefficients. Remove it from one of the two."
             )
-        dataset = Dataset.read(data, roles, in_parts=executor is not None)
+        dataset = Dataset.read(data, roles, in_parts=executor is not None, sheet=sheet)
         return cls(formula, dataset, weights, block, aliased == "drop", executor)
 
     def needs_samples(self, what: str) -> None:

@@ -170,7 +170,7 @@ class _StratumSurvey:
             )
             for part, touching in _divide(tiles, genes.height, width, sliceable)
         ]
-        return StratumData.of(self.key, genes, rows, parts, samples, roles)
+        return StratumData(self.key, genes, rows, parts, samples)
 
 
 def _divide(
