@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, Union
 
 import numpy as np
 import polars as pl
@@ -24,7 +24,7 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
-Table: TypeAlias = "pl.DataFrame | pl.LazyFrame | pd.DataFrame | ArrowTable"
+Table: TypeAlias = Union[pl.DataFrame, pl.LazyFrame, "pd.DataFrame", ArrowTable]
 
 _SINGLE_COLUMNS = ("Series", "ChunkedArray")
 

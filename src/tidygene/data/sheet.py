@@ -62,16 +62,16 @@ def joined(table: Frame, matched: pl.DataFrame) -> Frame:
     """Repeat the result of `matched_rows` beside each row of the data."""
     keys = [name for name in table.collect_schema() if name in matched]
     other = matched.lazy() if isinstance(table, pl.LazyFrame) else matched
-    return table.join(other, on=keys, how="left", maintain_order="left")  # type: ignore[arg-type]
+    return table.join(other, on=keys, how="left", maintain_order="left")
 
 
 def with_row_columns(table: Frame, sheet: pl.DataFrame | None, roles: Roles) -> Frame:
     """Join those columns of the sheet that each row needs, such as its stratum or its weight."""
     schema = table.collect_schema()
-    needed = [name for name in roles.columns if name not in schema]
+    needed: list[str] = [name for name in roles.columns if name not in schema]
     if sheet is None or not needed:
         return table
-    keys = [name for name in (*roles.within, *roles.sample) if name in schema]
+    keys: list[str] = [name for name in (*roles.within, *roles.sample) if name in schema]
     samples = table.lazy().select(keys).unique(maintain_order=True).drop_nulls().collect()
     return joined(table, pick(matched_rows(sheet, samples), [*keys, *needed]))
 
