@@ -30,6 +30,7 @@ def filter_expressed(
     by: Names,
     sample: Names,
     within: Names = None,
+    sheet: Table | None = None,
     min_count: float = 10,
     min_total: float = 15,
     absent: Absent = "error",
@@ -42,7 +43,7 @@ def filter_expressed(
     own genes; one that the formula cannot be fitted to keeps all.
     """
     check_not_negative(min_count=min_count, min_total=min_total)
-    analysis = Analysis.read(data, parse(formula, functions), by, sample, within)
+    analysis = Analysis.read(data, parse(formula, functions), by, sample, within, sheet=sheet)
     analysis.needs_samples("filter_expressed")
 
     def choose(passes: Passes, design: Design, libraries: Libraries) -> BoolArray:
@@ -82,6 +83,7 @@ def library_sizes(
     by: Names,
     sample: Names,
     within: Names = None,
+    sheet: Table | None = None,
     normalize: Normalize = "auto",
     absent: Absent = "error",
 ) -> pl.DataFrame:
@@ -89,7 +91,7 @@ def library_sizes(
 
     Their product is the effective size that `voom` and `glm_nb` use.
     """
-    analysis = Analysis.read(data, response_only(count), by, sample, within)
+    analysis = Analysis.read(data, response_only(count), by, sample, within, sheet=sheet)
     analysis.needs_samples("library_sizes")
 
     def columns_of(_passes: Passes, _design: Design, libraries: Libraries) -> tables.Columns:
@@ -112,6 +114,7 @@ def log_cpm(
     by: Names,
     sample: Names,
     within: Names = None,
+    sheet: Table | None = None,
     normalize: Normalize = "auto",
     prior_count: float = 2,
     absent: Absent = "error",
@@ -121,7 +124,7 @@ def log_cpm(
     ``prior_count`` reads are added at the mean library size, and in proportion at the others.
     """
     check_not_negative(prior_count=prior_count)
-    analysis = Analysis.read(data, response_only(count), by, sample, within)
+    analysis = Analysis.read(data, response_only(count), by, sample, within, sheet=sheet)
     analysis.needs_samples("log_cpm")
     analysis.dataset.check_unused(["log_cpm"])
 

@@ -36,6 +36,7 @@ def remove_effects(
     by: Names = None,
     sample: Names = None,
     within: Names = None,
+    sheet: Table | None = None,
     weights: str | None = None,
     functions: Functions | None = None,
 ) -> pl.DataFrame:
@@ -51,7 +52,9 @@ def remove_effects(
         >>> clean = tg.remove_effects(data, formula, remove="sex", by="gene", sample="sample")
     """
     removed = as_names("remove", remove)
-    analysis = Analysis.read(data, parse(formula, functions), by, sample, within, weights=weights)
+    analysis = Analysis.read(
+        data, parse(formula, functions), by, sample, within, sheet=sheet, weights=weights
+    )
     cautions.of_repeats(analysis.dataset)
     response = analysis.formula.response
     assert response is not None

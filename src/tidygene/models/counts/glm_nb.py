@@ -41,6 +41,7 @@ def glm_nb(
     by: Names = None,
     sample: Names = None,
     within: Names = None,
+    sheet: Table | None = None,
     dispersion: Dispersion | None = None,
     normalize: Normalize = "auto",
     robust: bool = False,
@@ -76,7 +77,9 @@ def glm_nb(
     if robust and _mode(dispersion) != "shared":
         raise ArgumentError('robust=True is for the prior of dispersion="shared".')
     parsed = parse(formula, functions)
-    analysis = Analysis.read(data, parsed, by, sample, within, aliased=aliased, executor=executor)
+    analysis = Analysis.read(
+        data, parsed, by, sample, within, sheet=sheet, aliased=aliased, executor=executor
+    )
     cautions.of_repeats(analysis.dataset)
     return fit_negative_binomial(analysis, dispersion, normalize, robust, absent, heavy_tails)
 

@@ -24,6 +24,7 @@ def lm(
     by: Names = None,
     sample: Names = None,
     within: Names = None,
+    sheet: Table | None = None,
     weights: str | None = None,
     aliased: Aliased = "null",
     block: str | None = None,
@@ -40,6 +41,8 @@ def lm(
         by: The column, or columns, naming a gene. None fits one model to all rows.
         sample: The column naming a sample. With it, a repeated gene and sample pair is an error.
         within: Strata, such as cell types. Each is a separate analysis.
+        sheet: A table with a row for each sample, matched to ``sample`` by name. Its columns can be
+            used as if they had been joined, without being repeated for each gene.
         weights: A column of precision weights. Zero means not observed.
         aliased: ``"null"`` reports a coefficient only if the data can estimate it. ``"drop"``
             drops the later of the dependent columns and reports the rest, as R does.
@@ -62,6 +65,7 @@ def lm(
         by,
         sample,
         within,
+        sheet=sheet,
         weights=weights,
         block=block,
         aliased=aliased,

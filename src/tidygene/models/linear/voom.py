@@ -37,6 +37,7 @@ def voom(
     by: Names,
     sample: Names,
     within: Names = None,
+    sheet: Table | None = None,
     normalize: Normalize = "auto",
     span: float | None = None,
     absent: Absent = "error",
@@ -70,7 +71,15 @@ def voom(
         raise ArgumentError(f"span must be above 0 and at most 1, not {span!r}.")
     parsed = parse(formula, functions)
     analysis = Analysis.read(
-        data, parsed, by, sample, within, block=block, aliased=aliased, executor=executor
+        data,
+        parsed,
+        by,
+        sample,
+        within,
+        sheet=sheet,
+        block=block,
+        aliased=aliased,
+        executor=executor,
     )
     analysis.needs_samples("voom")
 
