@@ -44,6 +44,12 @@ def check_count(argument: str, value: object, least: int) -> None:
         raise ArgumentError(f"{argument} must be a whole number from {least} up, not {value!r}.")
 
 
+def check_alpha(alpha: float) -> None:
+    """Refuse a significance level that is not a probability."""
+    if not isinstance(alpha, Real) or isinstance(alpha, bool) or not 0 < alpha <= 1:
+        raise ArgumentError(f"alpha must be above 0 and at most 1, not {alpha!r}.")
+
+
 def check_not_negative(**numbers: float) -> None:
     """Refuse an argument that is not a finite number from 0 up."""
     for name, value in numbers.items():

@@ -13,6 +13,7 @@ import polars as pl
 from tidygene.arguments import check_choice, check_not_negative
 from tidygene.data.scales import looks_unlogged, warn_of_unlogged
 from tidygene.data.variables import measure
+from tidygene.engine import shrinkage
 from tidygene.engine.adjust import ADJUSTMENTS, Adjustment, adjust
 from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.engine.prior import FEWEST_FOR_PRIOR
@@ -23,6 +24,7 @@ from tidygene.expr.groups import positions_of_each
 from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.parallel import working
 from tidygene.results import inference, tables
+from tidygene.results.estimates import SHRUNKEN
 from tidygene.results.inference import Scale
 from tidygene.results.moderation import Variances, cannot_moderate
 
@@ -62,6 +64,35 @@ def p_adjust(column: str | pl.Expr, method: Adjustment | None = "BH") -> pl.Expr
     """Adjust p-values as one family, leaving nulls out. For several, use ``.over("term")``."""
     check_choice("method", method, ADJUSTMENTS)
     return _expression(column, "column").map_batches(partial(_adjusted, method), pl.Float64)
+
+
+def shrink(estimate: str | pl.Expr, std_error: str | pl.Expr) -> pl.Expr:
+    """Shrink any table's estimates, as a struct of ``shrunk``, ``shrunk_sd`` and ``lfsr``.
+
+    The rows share one prior, so pass every gene, and use ``.over("term")`` for several effects.
+    The standard errors are taken as known; a fit's ``shrink=True`` allows for their df.
+
+    Examples:
+        >>> import tidygene as tg
+        >>> fit = tg.lm(tg.datasets.leukemia(), "expression ~ lineage", by="gene").moderate()
+        >>> shrunken = tg.expr.shrink("estimate", "std_error").struct.unnest()
+        >>> table = fit.tidy("lineage").with_columns(shrunken)
+    """
+    inputs = [_expression(estimate, "estimate"), _expression(std_error, "std_error")]
+    dtype = pl.Struct(dict.fromkeys(SHRUNKEN, pl.Float64))
+    return pl.map_batches(inputs, _shrunken, dtype).alias("shrink")
+
+
+@working("shrink")
+def _shrunken(columns: Sequence[pl.Series]) -> pl.Series:
+    estimate, std_error = np.broadcast_arrays(*(measure(c).astype(np.float64) for c in columns))
+    if (negative := std_error < 0).any():
+        raise DataError(
+            f'"{columns[1].name}" holds {std_error[negative][0]}, which is not a standard error. '
+            "Pass the estimates first, then their standard errors."
+        )
+    posterior = zip(SHRUNKEN, shrinkage.shrink(estimate, std_error), strict=True)
+    return pl.DataFrame([tables.series(*column) for column in posterior]).to_struct()
 
 
 def _adjusted(method: Adjustment | None, column: pl.Series) -> pl.Series:

@@ -8,9 +8,9 @@ from typing import Generic, Literal, TypeVar, overload
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, check_choice
+from tidygene.arguments import Names, check_alpha, check_choice, check_count
 from tidygene.data.dataset import Dataset
-from tidygene.data.stratum import Unfitted
+from tidygene.data.stratum import StratumData, Unfitted
 from tidygene.design.contrast_text import Contrasts
 from tidygene.design.contrasts import Contrast
 from tidygene.engine.adjust import ADJUSTMENTS, Adjustment
@@ -19,9 +19,11 @@ from tidygene.errors import warn
 from tidygene.execution import rows
 from tidygene.parallel import working
 from tidygene.results import overview, questions, summary, tables
+from tidygene.results.estimates import estimate_columns
 from tidygene.results.inference import Options, Test
 from tidygene.results.protocol import Description, StratumFit
 from tidygene.results.tables import Columns
+from tidygene.results.top import top_columns, top_table
 
 S = TypeVar("S", bound=StratumFit)
 TableJob = tuple[list[str], Callable[[], Columns]]
@@ -48,6 +50,44 @@ class Fit(Generic[S]):
     def _fitted(self) -> list[S]:
         return [stratum for stratum in self._strata if not isinstance(stratum, Unfitted)]
 
+    @working("top")
+    def top(
+        self,
+        effect: Contrasts | None = None,
+        n: int | None = 20,
+        *,
+        alpha: float | None = None,
+        shrink: bool = False,
+        threshold: float = 0,
+    ) -> pl.DataFrame:
+        """The best genes of each effect and stratum, by p-value, with untested ones last.
+
+        ``comparison`` says in words what is compared with what. For counts, the fold change and
+        its 95% interval are on the log2 scale.
+
+        Args:
+            effect: Whatever `tidy` or `contrast` takes: a term, a variable, contrast text or
+                arithmetic on `tg.at`; or a list of those, or a mapping from names to those. By
+                default, every coefficient but the intercept.
+            n: How many genes to give for each. None gives all.
+            alpha: Give only the genes whose ``p_adjusted`` is below this.
+            shrink: As in `tidy`.
+            threshold: As in `tidy`.
+
+        Examples:
+            >>> import tidygene as tg
+            >>> fit = tg.lm(tg.datasets.leukemia(), "expression ~ lineage", by="gene")
+            >>> fit.moderate().top(n=1).select("gene", "comparison").row(0)
+            ('38147_at', 'T - B')
+        """
+        if n is not None:
+            check_count("n", n, 1)
+        if alpha is not None:
+            check_alpha(alpha)
+        options = Options(threshold=threshold, shrink=shrink)
+        jobs = self._effect_jobs(questions.effects(effect), top_columns, options)
+        return self._stacked(jobs, partial(top_table, n, alpha))
+
     def tidy(
         self,
         terms: Names = None,
@@ -56,18 +96,22 @@ class Fit(Generic[S]):
         adjust: Adjustment | None = "BH",
         threshold: float = 0,
         log_odds: bool = False,
+        shrink: bool = False,
     ) -> pl.DataFrame:
         """A row for each gene and coefficient.
 
         Args:
             terms: Labels of coefficients or terms, or names of variables. All by default.
             conf_level: Of the confidence interval.
-            adjust: ``"BH"``, ``"BY"``, ``"holm"``, ``"bonferroni"``, ``"qvalue"`` or None.
+            adjust: ``"BH"`` (or ``"fdr"``), ``"BY"``, ``"holm"``, ``"hochberg"``,
+                ``"bonferroni"``, ``"qvalue"`` or None.
             threshold: Test that the effect is larger than this, either way: a log2 fold change for
                 counts, and otherwise in the response's units.
             log_odds: Add limma's B statistic. For moderated linear fits.
+            shrink: Add the effect shrunken towards zero by what all genes show (``shrunk``), with
+                its ``shrunk_sd`` and ``lfsr``. For counts it is a log2 fold change.
         """
-        options = Options(conf_level, threshold, log_odds)
+        options = Options(conf_level, threshold, log_odds, shrink)
         return self._effects(questions.coefficients(terms), options, adjust)
 
     def contrast(
@@ -78,6 +122,7 @@ class Fit(Generic[S]):
         adjust: Adjustment | None = "BH",
         threshold: float = 0,
         log_odds: bool = False,
+        shrink: bool = False,
     ) -> pl.DataFrame:
         """A row for each gene and contrast, with the columns and options of `tidy`.
 
@@ -85,7 +130,7 @@ class Fit(Generic[S]):
             contrasts: Text such as ``"group[b] - group[a]"``, a mapping of labels to weights, or
                 arithmetic on `tg.at`; a list of those; or a mapping from names to those.
         """
-        options = Options(conf_level, threshold, log_odds)
+        options = Options(conf_level, threshold, log_odds, shrink)
         return self._effects(questions.contrasts(contrasts), options, adjust)
 
     def pairwise(
@@ -96,12 +141,13 @@ class Fit(Generic[S]):
         adjust: Adjustment | None = "BH",
         threshold: float = 0,
         log_odds: bool = False,
+        shrink: bool = False,
     ) -> pl.DataFrame:
         """Each level of a factor less each earlier one, with the columns and options of `tidy`.
 
         Other factors are averaged evenly, and numbers are held at their mean.
         """
-        options = Options(conf_level, threshold, log_odds)
+        options = Options(conf_level, threshold, log_odds, shrink)
         return self._effects(questions.pairwise(factor), options, adjust)
 
     def anova(
@@ -180,14 +226,21 @@ class Fit(Generic[S]):
         self, wanted: questions.Wanted, options: Options, adjust: Adjustment | None
     ) -> pl.DataFrame:
         check_choice("adjust", adjust, ADJUSTMENTS)
+        return self._gene_table(self._effect_jobs(wanted, estimate_columns, options), adjust)
+
+    def _effect_jobs(
+        self,
+        wanted: questions.Wanted,
+        columns: Callable[[S, dict[str, Contrast | None], Options], Columns],
+        options: Options,
+    ) -> list[TableJob | None]:
         resolved = questions.resolve(self._fitted, wanted)
-        jobs = [
-            (list(found), partial(_effect_columns, stratum, found, options))
+        return [
+            (list(found), partial(columns, stratum, found, options))
             if any(found.values())
             else None
             for stratum, found in zip(self._fitted, resolved, strict=True)
         ]
-        return self._gene_table(jobs, adjust)
 
     @working("tests")
     def _test(
@@ -212,7 +265,14 @@ class Fit(Generic[S]):
     def _gene_table(
         self, jobs: Sequence[TableJob | None], adjust: Adjustment | Literal[False] | None = False
     ) -> pl.DataFrame:
-        """One table from a job for each fitted stratum. The others keep their genes, with nulls."""
+        return self._stacked(jobs, partial(tables.gene_table, method=adjust))
+
+    def _stacked(
+        self,
+        jobs: Sequence[TableJob | None],
+        build: Callable[[StratumData, list[str], Columns], pl.DataFrame],
+    ) -> pl.DataFrame:
+        """Build one table from each fitted stratum's job. The others keep their genes, as nulls."""
         usual, remaining = next(filter(None, jobs))[0], iter(jobs)
         tasks = [(s, None if isinstance(s, Unfitted) else next(remaining)) for s in self._strata]
 
@@ -220,7 +280,7 @@ class Fit(Generic[S]):
             stratum, job = task
             status = Status.NO_DESIGN if isinstance(stratum, Unfitted) else Status.NOT_ESTIMABLE
             labels, columns = (job[0], job[1]()) if job else (usual, {"status": np.array([status])})
-            return tables.gene_table(stratum.data, labels or None, columns, adjust)
+            return build(stratum.data, labels, columns)
 
         return tables.stack(self._dataset.each(table, tasks))
 
@@ -228,18 +288,3 @@ class Fit(Generic[S]):
 def _row_job(stratum: StratumFit) -> rows.RowJob:
     diagnostics = stratum.diagnostics()
     return stratum.passes, diagnostics.kernel, diagnostics.arrays
-
-
-def _effect_columns(
-    stratum: StratumFit, found: dict[str, Contrast | None], options: Options
-) -> Columns:
-    """With a row of nulls for each contrast that the stratum lacks."""
-    there = np.array([contrast is not None for contrast in found.values()])
-    columns = stratum.effects(list(filter(None, found.values())), options)
-    if not there.all():
-        for name in columns.keys() - {"mean_expression", "nobs"}:
-            blank = Status.NOT_ESTIMABLE if name == "status" else np.nan
-            filled = np.full((len(found), stratum.data.genes.height), blank)
-            filled[there] = columns[name]
-            columns[name] = filled
-    return columns

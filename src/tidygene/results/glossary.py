@@ -6,6 +6,7 @@ from tidygene.engine.status import Status
 
 COLUMNS = {
     "term": "The coefficient, contrast or tested terms.",
+    "comparison": "What is compared with what, in words.",
     "estimate": "In the response's units: log2 for `voom`, natural log for `glm_nb`.",
     "std_error": "Of the estimate.",
     "r_squared": "The share of variation explained; about zero if there is no intercept, as in R.",
@@ -32,6 +33,9 @@ COLUMNS = {
     "log2_fold_change": "Finite even if a group is all zero. Null in a test of several df.",
     "log2_conf_low": "The lower end of its interval, which excludes 0 when the test rejects.",
     "log2_conf_high": "The upper end.",
+    "shrunk": "The effect's posterior mean, given all genes' effects; log2 for counts.",
+    "shrunk_sd": "Its posterior standard deviation.",
+    "lfsr": "The local false sign rate: the chance that the effect is zero or of the other sign.",
     "log_odds": "That the gene differs: limma's B.",
     "std_unscaled": "In expressions, until moderated: the standard error over sigma.",
     "conf_level": "In expressions, until moderated: the confidence level.",

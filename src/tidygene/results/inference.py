@@ -23,6 +23,7 @@ class Options:
     conf_level: float = 0.95
     threshold: float = 0
     log_odds: bool = False
+    shrink: bool = False
     unscaled: bool = False
     """Whether to add ``std_unscaled``, for moderation later."""
 
@@ -31,6 +32,7 @@ class Options:
             raise ArgumentError(f"conf_level must be between 0 and 1, not {self.conf_level!r}.")
         check_not_negative(threshold=self.threshold)
         check_choice("log_odds", self.log_odds, (False, True))
+        check_choice("shrink", self.shrink, (False, True))
 
 
 class Scale(NamedTuple):

@@ -13,7 +13,7 @@ from tidygene.design.contrast_text import Contrasts, Written
 from tidygene.design.contrasts import Contrast, contrast_rows, pairs
 from tidygene.design.matrix import Design, Samples
 from tidygene.design.nesting import Hypothesis
-from tidygene.errors import ArgumentError, DesignError, FormulaError, quote
+from tidygene.errors import ArgumentError, DesignError, FormulaError, LevelError, quote
 from tidygene.formula.parse import Formula, parse
 from tidygene.formula.values import missing
 from tidygene.results.protocol import StratumFit
@@ -78,6 +78,42 @@ def contrasts(written: Contrasts) -> Wanted:
         return {name: contrast}
 
     return {name: partial(find, name, text) for name, text in contrast_text.named(written).items()}
+
+
+def effects(effect: Contrasts | None) -> Wanted:
+    """Ask for whatever `coefficients` or `contrasts` takes, or else for all but the intercept."""
+    if effect is None:
+        return {"": _all_but_intercept}
+    written = contrast_text.named(effect)
+
+    def find(name: str, design: Design) -> dict[str, Contrast]:
+        text, as_contrast = written[name], contrasts({name: written[name]})[name]
+        if not isinstance(text, str):
+            return as_contrast(design)
+        try:
+            found = coefficients(text)[text](design)
+        except DesignError as unknown_term:
+            try:
+                return as_contrast(design)
+            except LevelError:
+                if text.isidentifier():  # One word is more likely a misspelt variable than a level.
+                    raise unknown_term from None
+                raise
+        if name == text:
+            return found
+        # Under a name of the user's, several coefficients still need their labels.
+        return {f"{name}: {label}" if len(found) > 1 else name: c for label, c in found.items()}
+
+    return {name: partial(find, name) for name in written}
+
+
+def _all_but_intercept(design: Design) -> dict[str, Contrast]:
+    labels = [label for label, term in zip(design.labels, design.terms, strict=True) if term]
+    if not labels:
+        raise DesignError(
+            f'{quote(design.formula.text)} has only an intercept. To test it, name "Intercept".'
+        )
+    return {label: Contrast.of(label) for label in labels}
 
 
 def _is_zero(design: Design, contrast: Contrast) -> bool:

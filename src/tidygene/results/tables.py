@@ -18,7 +18,7 @@ Columns = dict[str, NDArray[Any]]
 """A table's columns in order. Each is terms × genes, or has one value for each gene."""
 
 _STATUSES = pl.Series("status", STATUS.categories, STATUS)
-_WORTH_THREADS = 20_000
+WORTH_THREADS = 20_000
 
 
 def series(name: str, values: NDArray[Any]) -> pl.Series:
@@ -55,7 +55,7 @@ def gene_table(
     method: Adjustment | Literal[False] | None = False,
 ) -> pl.DataFrame:
     """Make a row for each gene, or each gene and label, and adjust each label's p-values."""
-    genes, terms = data.genes.height, 1 if labels is None else len(labels)
+    genes, terms = data.genes.height, len(labels) if labels else 1
     adjusts = method is not False and "p_value" in columns
     adjusted = np.empty((genes, terms * adjusts))
     keys: list[pl.Series] = []
@@ -72,9 +72,9 @@ def gene_table(
         else:
             built[part] = series(part, _by_gene(columns[part], terms, genes))
 
-    names = [*([] if labels is None else ["term"]), *columns]
+    names = [*(["term"] if labels else []), *columns]
     parts: list[int | str] = [*range(terms * adjusts), "keys", *names]
-    on_threads(build, parts, genes * terms > _WORTH_THREADS)
+    on_threads(build, parts, genes * terms > WORTH_THREADS)
     if adjusts:
         names.insert(names.index("p_value") + 1, "p_adjusted")
         built["p_adjusted"] = series("p_adjusted", adjusted.reshape(-1))
