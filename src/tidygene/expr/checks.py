@@ -30,12 +30,12 @@ Cautions = dict[str, str]
 _FEWEST_TO_JUDGE = 10
 
 
-def check_text(formula: Formula, groups: GroupSet) -> None:
+def check_text(formula: Formula, schema: pl.Schema, groups: GroupSet) -> None:
     """Refuse text that was probably not meant as levels, such as ages."""
-    rows, sizes = groups.rows, groups.sizes
+    sizes = groups.sizes
     for name in formula.covariates:
-        if rows.schema[name] in (pl.String, pl.Categorical):
-            levels = sorted_levels(rows[name].unique().drop_nulls())
+        if schema[name] in (pl.String, pl.Categorical):
+            levels = sorted_levels(groups.column(name).unique().drop_nulls())
             # One group that has lost rows may show each donor's number once, as if it were an age.
             mostly_unique = len(sizes) >= _FEWEST_TO_JUDGE and 2 * len(levels) > sizes.max()
             variables.check_text(name, tuple(levels), name in formula.discrete, mostly_unique)

@@ -4,9 +4,8 @@ polars may hand over any subset of the groups, so nothing here lets one group's 
 another group or on an earlier call.
 """
 
-import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,11 +13,10 @@ import numpy as np
 import polars as pl
 
 from tidygene.data.dataset import Dataset
-from tidygene.data.roles import GROUP, Roles, check_columns, pick, with_gaps
+from tidygene.data.roles import GROUP, Roles, check_columns, with_gaps
 from tidygene.data.stratum import Unfitted
 from tidygene.data.variables import is_factor, measure
 from tidygene.design.matrix import Design, Samples
-from tidygene.engine.arrays import BoolArray
 from tidygene.engine.status import Status
 from tidygene.errors import DesignError, LevelError, warn
 from tidygene.execution.batches import CountRules
@@ -27,7 +25,7 @@ from tidygene.expr import checks, structs
 from tidygene.expr.checks import Cautions
 from tidygene.expr.design import GroupDesign
 from tidygene.expr.groups import GroupSet
-from tidygene.expr.levels import find_levels
+from tidygene.expr.level_search import find_levels
 from tidygene.expr.questions import Question
 from tidygene.formula.parse import Formula
 from tidygene.models.analysis import Analysis, Result
@@ -40,6 +38,7 @@ Answer = tuple[pl.DataFrame, Cautions]
 """The table of a set of groups, and what they give cause to warn of."""
 
 _SECONDS_BETWEEN_POLLS = 0.1
+_POSITION = "tidygene position"
 
 
 @dataclass(frozen=True)
@@ -90,14 +89,13 @@ class GroupAnalysis(Analysis):
 def fit_groups(
     model: Specification, question: Question, dtype: pl.DataType, lists: pl.Series
 ) -> pl.Series:
-    """Turn a column with a list of each group's rows into a column with each group's result."""
+    """Turn a column with each group's values into a column with each group's result."""
     groups = GroupSet.of(lists)
     if groups.batch.is_empty():
         return pl.Series(dtype=dtype).clear(len(lists))
     with working("expr", _interrupt_check()):
         schema = groups.batch.schema
         check_columns(schema, list(schema))
-        checks.check_text(model.formula, groups)
         if model.family.check is not None:
             model.family.check(model.formula, groups)
         for formula in question.formulas(model.formula):
@@ -133,17 +131,18 @@ def _answer(
     model: Specification, question: Question, schema: pl.Schema, groups: GroupSet
 ) -> Iterator[Answer]:
     """Sort groups of about one size into sets that can share a design, and answer for each."""
-    formula, rows = model.formula, groups.rows
-    complete, observed = _has_values(rows, formula.covariates), _has_values(rows, model.measures)
+    formula, groups = model.formula, groups.with_shared(model.formula.covariates)
+    checks.check_text(formula, schema, groups)
+    complete, observed = groups.has_values(formula.covariates), groups.has_values(model.measures)
     if model.weights is not None:
-        observed &= measure(rows[model.weights]) > 0
+        observed &= measure(groups.rows[model.weights]) > 0
     if (observed & ~complete).any():
-        gaps = with_gaps(pick(rows, formula.covariates).filter(observed))
+        gaps = with_gaps(*(groups.column(name).to_frame() for name in formula.covariates))
         warn(f"Left out the rows with a null in {gaps}.")
     # A group that was never observed goes by the levels of its rows, and gets nulls for each.
     is_observed = np.logical_or.reduceat(complete & observed, groups.first_rows)
     counted = complete & (observed | ~is_observed.repeat(groups.sizes))
-    levels = find_levels(formula, schema, rows, groups.sizes, complete, counted)
+    levels = find_levels(formula, schema, groups, complete, counted)
     groups = replace(groups, levels=levels)
     has_data = np.logical_or.reduceat(complete, groups.first_rows)
     if not has_data.all():
@@ -151,7 +150,7 @@ def _answer(
         if not has_data.any():
             return
         groups = groups.subset(np.flatnonzero(has_data))
-    needs_same_rows = question.needs_same_rows(formula, rows, model.drops)
+    needs_same_rows = question.needs_same_rows(formula, groups.batch, model.drops)
     named = question.named_factors(list(levels))
     for alike in groups.by_values(formula.covariates) if needs_same_rows else [groups]:
         for part in alike.by_baseline():
@@ -187,22 +186,23 @@ def _answer_together(
 
 
 def _fit(model: Specification, groups: GroupSet) -> Fit[Any]:
-    formula, rows = model.formula, groups.rows
-    discrete = formula.discrete | {name for name in formula.covariates if is_factor(rows[name])}
-    dataset = Dataset.read(
-        rows, Roles((GROUP,), (), (), model.measures, formula.covariates, discrete)
-    )
+    dataset = _lay_out(model, groups)
     return model.family.fit(
-        GroupAnalysis(formula, dataset, model.weights, None, model.drops, None, groups=groups)
+        GroupAnalysis(model.formula, dataset, model.weights, None, model.drops, None, groups=groups)
     )
 
 
-def _has_values(rows: pl.DataFrame, names: Sequence[str]) -> BoolArray:
-    """Find the rows that have no null or NaN in these columns."""
-    present = np.ones(rows.height, bool)
-    for column in pick(rows, names):
-        if column.has_nulls():
-            present &= column.is_not_null().to_numpy()
-        if column.dtype.is_float() and math.isnan(column.sum()):
-            present &= column.is_not_nan().fill_null(False).to_numpy()
-    return present
+def _lay_out(model: Specification, groups: GroupSet) -> Dataset:
+    formula, rows, shared = model.formula, groups.rows, groups.shared
+    factors = {name for name in formula.covariates if is_factor(groups.batch[name])}
+    roles = Roles((GROUP,), (), (), model.measures, formula.covariates, formula.discrete | factors)
+    if not shared.width:
+        return Dataset.read(rows, roles)
+    # Each position in a group is then a sample, and the shared columns need not be read again.
+    positions = np.tile(np.arange(shared.height, dtype=np.uint32), len(groups.sizes))
+    specific = tuple(name for name in formula.covariates if name not in shared)
+    by_position = replace(roles, sample=(_POSITION,), covariates=specific)
+    dataset = Dataset.read(rows.hstack([pl.Series(_POSITION, positions)]), by_position)
+    (data,) = dataset.strata
+    data = data.with_covariates(data.samples.drop(_POSITION).hstack(shared), roles)
+    return replace(dataset, roles=roles, strata=[data], table=groups.batch.lazy())

@@ -1,17 +1,21 @@
 """Sets of groups, and how they are split until the groups of each can share a design."""
 
-from collections.abc import Collection, Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
-from tidygene.data.keys import encode
+from tidygene.data.convert import frame_of
+from tidygene.data.keys import Key, encode
 from tidygene.data.roles import GROUP, pick
-from tidygene.engine.arrays import IntArray
+from tidygene.engine.arrays import BoolArray, IntArray
 from tidygene.expr.levels import GroupLevels
 from tidygene.formula.syntax import Atom
+from tidygene.parallel import on_threads
 
 
 @dataclass(frozen=True)
@@ -23,25 +27,52 @@ class GroupSet:
     starts: IntArray
     """The first row in ``batch`` of each group of this set, ascending."""
     sizes: IntArray
+    shared: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """One group's rows of the covariates that are known to be the same in every group."""
     levels: Mapping[Atom, GroupLevels] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, lists: pl.Series) -> "GroupSet":
-        """All the groups of a column that holds a list of rows for each."""
-        sizes = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
-        rows = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+    def of(cls, structs: pl.Series) -> "GroupSet":
+        """Take all the groups of a column that has, for each, a struct of lists of its values."""
+        lists = structs.struct.unnest()
+        sizes = lists.to_series().list.len().fill_null(0).to_numpy().astype(np.int64)
+        columns = [column.explode(empty_as_null=False, keep_nulls=False) for column in lists]
         numbers = pl.Series(GROUP, np.arange(len(sizes), dtype=np.uint32).repeat(sizes))
         sizes = sizes[sizes > 0]
-        return cls(rows.hstack([numbers]), sizes.cumsum() - sizes, sizes)
+        return cls(frame_of([*columns, numbers]), sizes.cumsum() - sizes, sizes)
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        """The rows of these groups. Those of consecutive groups are not copied."""
+        """The rows of these groups, less the shared columns. Consecutive ones are not copied."""
         starts, sizes = self.starts, self.sizes
+        batch = pick(self.batch, [name for name in self.batch.columns if name not in self.shared])
         if starts[-1] + sizes[-1] - starts[0] == sizes.sum():
-            return self.batch.slice(starts[0], sizes.sum())
+            return batch.slice(starts[0], sizes.sum())
         rows: IntArray = np.arange(sizes.sum()) + (starts - self.first_rows).repeat(sizes)
-        return self.batch[rows]
+        return batch[rows]
+
+    def column(self, name: str) -> pl.Series:
+        """Give a column for all these groups or, if they share it, for one."""
+        return (self.shared if name in self.shared else self.rows).get_column(name)
+
+    def with_shared(self, covariates: Sequence[str]) -> "GroupSet":
+        """Find the covariates that every group has in the same order, as after a join."""
+        rows, size = self.rows, int(self.sizes[0])
+        if (self.sizes != size).any():
+            return self
+        position, columns = Key("cycle", np.arange(size), rows.height), pick(rows, covariates)
+        repeats = on_threads(position.determines, columns.get_columns(), rows.height > 100_000)
+        shared = list(compress(covariates, repeats))
+        # A gap in one covariate takes its row out of the others' means, for that group alone.
+        if not has_values(pick(rows, [name for name in covariates if name not in shared])).all():
+            return self
+        return GroupSet(rows, self.first_rows, self.sizes, pick(rows.head(size), shared))
+
+    def has_values(self, names: Sequence[str]) -> BoolArray:
+        """Find the rows that have no null or NaN in these columns."""
+        present = has_values(pick(self.rows, [name for name in names if name not in self.shared]))
+        in_shared = has_values(pick(self.shared, [name for name in names if name in self.shared]))
+        return present if in_shared.all() else present & np.tile(in_shared, len(self.sizes))
 
     @property
     def first_rows(self) -> IntArray:
@@ -49,8 +80,14 @@ class GroupSet:
         return np.append(0, self.sizes[:-1].cumsum())
 
     def by_size(self) -> list["GroupSet"]:
-        """Split into sets whose largest group has under twice the rows of the smallest."""
-        return self.split([np.log2(self.sizes.max() / self.sizes).astype(int)])
+        """Split into sets whose largest group has under twice the rows of the smallest.
+
+        If many groups are of one size they are set apart, since they may well share all their
+        covariates.
+        """
+        sizes, counts = np.unique(self.sizes, return_counts=True)
+        is_usual = (self.sizes == sizes[counts.argmax()]) & (3 * counts.max() > len(self.sizes))
+        return self.split([np.where(is_usual, -1, np.log2(sizes[-1] / self.sizes).astype(int))])
 
     def by_baseline(self) -> list["GroupSet"]:
         """Split into sets with the same baseline of every factor."""
@@ -62,7 +99,10 @@ class GroupSet:
 
     def by_values(self, names: Collection[str]) -> list["GroupSet"]:
         """Split into sets that have the same rows of these columns, in any order."""
-        hashes = pick(self.rows, list(names)).hash_rows().to_numpy()
+        columns = pick(self.rows, [name for name in names if name not in self.shared])
+        if not columns.width:
+            return [self]
+        hashes = columns.hash_rows().to_numpy()
         return self.split([np.add.reduceat(hashes, self.first_rows)])
 
     def split(self, keys: Iterable[IntArray]) -> list["GroupSet"]:
@@ -78,7 +118,18 @@ class GroupSet:
             atom: replace(each, observed=each.observed[:, chosen])
             for atom, each in self.levels.items()
         }
-        return GroupSet(self.batch, self.starts[chosen], self.sizes[chosen], levels)
+        return replace(self, starts=self.starts[chosen], sizes=self.sizes[chosen], levels=levels)
+
+
+def has_values(columns: pl.DataFrame) -> BoolArray:
+    """Find the rows of a frame that have no null or NaN."""
+    present = np.ones(columns.height, bool)
+    for column in columns:
+        if column.has_nulls():
+            present &= column.is_not_null().to_numpy()
+        if column.dtype.is_float() and math.isnan(column.sum()):
+            present &= column.is_not_nan().fill_null(False).to_numpy()
+    return present
 
 
 def positions_of_each(keys: pl.DataFrame) -> list[IntArray]:

@@ -91,8 +91,9 @@ class Model:
     def _aggregate(self, name: str, question: asked.Question, dtype: pl.DataType) -> pl.Expr:
         formulas = question.formulas(self._model.formula)
         names = [*self._model.measures, *(n for formula in formulas for n in formula.covariates)]
-        rows = pl.struct(pl.col(name) for name in dict.fromkeys(names)).implode()
-        # Called elementwise, the function gets many groups as one list column, in one call.
+        # polars gathers separate columns several times faster than one column of structs.
+        rows = pl.struct(pl.col(name).implode() for name in dict.fromkeys(names))
+        # Called elementwise, the function gets many groups in one call.
         fit = partial(fit_groups, self._model, question, dtype)
         return rows.map_batches(fit, dtype, is_elementwise=True).alias(name)
 
