@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from tidygene.data.stratum import GeneValues
-from tidygene.engine.arrays import FloatArray, dot
+from tidygene.engine.arrays import FloatArray, dot, matmul
 from tidygene.errors import DataError
 from tidygene.formula.values import Factor, Variable
 
@@ -80,11 +80,11 @@ def checksums_by_sample(values: GeneValues) -> FloatArray:
     for column in (*values.measures.values(), *values.gene_specific.values()):
         numbers = _finite_numbers(column) if isinstance(column, Factor) else column
         weights = _sample_weights(len(numbers))
-        total = np.einsum("i,ig->g", weights, numbers)
+        total = matmul(weights, numbers)
         if not np.isfinite(total).all():
-            total = np.einsum("i,ig->g", weights, _finite_numbers(numbers))
+            total = matmul(weights, _finite_numbers(numbers))
         sums.append(total)
-    return np.array(sums)
+    return np.vstack(sums)
 
 
 def checksums_in_any_order(values: GeneValues) -> FloatArray:
@@ -104,7 +104,7 @@ def _finite_numbers(column: Variable) -> FloatArray:
 
 @lru_cache(maxsize=8)
 def _sample_weights(samples: int) -> FloatArray:
-    return np.random.default_rng(0).uniform(1, 2, samples)
+    return np.random.default_rng(0).uniform(1, 2, (1, samples))
 
 
 def checksums_agree(before: FloatArray, now: FloatArray, rounding: float) -> bool:

@@ -77,16 +77,22 @@ class Factorization:
 
     def regress(self, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The parameters, residuals and explained sum of squares of ``y`` (samples × genes)."""
+        parameters, explained = self.estimate(y)
+        return parameters, self.residuals(y, parameters), explained
+
+    def estimate(self, y: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The parameters and explained sum of squares alone, which take half the work."""
         gradient = self.basis.project(self.weigh(y))
         parameters = self.solve(gradient)
-        residuals = self.basis.expand(parameters)
-        np.subtract(y, residuals, out=residuals)
         if self.delicate:
             # One refinement gives the normal equations the accuracy of QR (Björck 1987).
-            correction = self.solve(self.basis.project(self.weigh(residuals)))
-            parameters += correction
-            residuals -= self.basis.expand(correction)
-        return parameters, residuals, dot(gradient, parameters)
+            parameters += self.solve(self.basis.project(self.weigh(self.residuals(y, parameters))))
+        return parameters, dot(gradient, parameters)
+
+    def residuals(self, y: FloatArray, parameters: FloatArray) -> FloatArray:
+        """Take the fitted values from ``y``."""
+        fitted = self.basis.expand(parameters)
+        return np.subtract(y, fitted, out=fitted)
 
     def variances(self, contrasts: FloatArray, drops: bool = False) -> FloatArray:
         """The unscaled variances c′(X′WX)⁻c of contrasts (k × parameters × genes), as k × genes.

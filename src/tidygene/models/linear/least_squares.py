@@ -11,6 +11,9 @@ from tidygene.engine.groups import Groups
 from tidygene.engine.solver import Factorization, factorize
 from tidygene.engine.status import Status
 
+_CLOSE_FIT = 0.01
+"""Below this ratio of residual to explained sum of squares, subtracting would lose two digits."""
+
 
 @dataclass(frozen=True)
 class Correlation:
@@ -74,7 +77,7 @@ class Observations:
         return sums / self.counts()
 
 
-@dataclass(frozen=True)
+@dataclass
 class LeastSquares:
     """One model, fitted to a batch of genes."""
 
@@ -82,10 +85,29 @@ class LeastSquares:
     parameters: FloatArray
     shift: FloatArray
     """What was taken off each gene first, so that a large mean costs no accuracy."""
-    residuals: FloatArray
-    """If samples are correlated, these are the whitened residuals."""
+    y: FloatArray
+    """The response less the shift, and whitened if samples are correlated."""
     explained: FloatArray
     """The sum of squares that the model explains."""
+    _residuals: FloatArray | None = None
+
+    @property
+    def residuals(self) -> FloatArray:
+        """The residuals of ``y``, which are formed when first needed."""
+        if self._residuals is None:
+            self._residuals = self.factorization.residuals(self.y, self.parameters)
+        return self._residuals
+
+    def rss(self) -> FloatArray:
+        """Give each gene's residual sum of squares."""
+        factors = self.factorization
+        if factors.delicate or factors.weights is not None or factors.basis.columns.shape[2] > 1:
+            return self.squares(self.residuals)
+        # On one well-conditioned design, only a gene that is fitted closely needs its residuals.
+        rss = self.squares(self.y) - self.explained
+        close = np.flatnonzero(rss <= _CLOSE_FIT * self.explained)
+        rss[close] = self.squares(factors.residuals(self.y[:, close], self.parameters[:, close]))
+        return rss
 
     def squares(self, values: FloatArray) -> FloatArray:
         """Give each gene's weighted sum of squares of ``values``."""
@@ -150,13 +172,13 @@ def least_squares(basis: Basis, data: Observations) -> LeastSquares:
         if columns:
             basis = replace(basis, columns=np.stack(columns))
     factorization = factorize(basis, weights)
-    parameters, residuals, explained = factorization.regress(y)
-    return LeastSquares(factorization, parameters, shift, residuals, explained)
+    parameters, explained = factorization.estimate(y)
+    return LeastSquares(factorization, parameters, shift, y, explained)
 
 
 def summarize(fit: LeastSquares, data: Observations) -> LinearSummary:
     """Keep each gene's coefficients, residual sum of squares and status."""
-    rss, nobs = fit.squares(fit.residuals), data.counts()
+    rss, nobs = fit.rss(), data.counts()
     rank = for_each_gene(fit.factorization.rank, len(rss))
     rounding = (4 * EPSILON * fit.shift) ** 2 * data.precision().sum(axis=0)
     total = rss + fit.explained
