@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+import numpy as np
 import polars as pl
 
 from tidygene.data.changes import FileStamps, changed_query
 from tidygene.data.convert import reading
+from tidygene.data.memory import InMemoryPart
 from tidygene.data.roles import pick
-from tidygene.engine.arrays import IntArray
+from tidygene.data.stratum import Part
+from tidygene.engine.arrays import BoolArray, IntArray
 
 Piece = TypeVar("Piece")
 
@@ -19,6 +22,9 @@ class InputRows(Protocol):
 
     def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
         """Give the rows with these ascending numbers, of which parts have read ``located``."""
+
+    def of_genes(self, chosen: Iterable[tuple[Part, BoolArray]]) -> pl.DataFrame:
+        """Give the rows, in their order, of the genes that are chosen in each part."""
 
     def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
         """Group the pieces whose rows can be in memory together."""
@@ -33,6 +39,16 @@ class ScannedRows:
     def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
         return pick(located, self.columns)
 
+    def of_genes(self, chosen: Iterable[tuple[Part, BoolArray]]) -> pl.DataFrame:
+        numbers, frames = [], []
+        with reading():
+            for part, mask in chosen:
+                for located in part.locate():
+                    kept = mask[located.genes.start - part.genes.start :][located.gene]
+                    numbers.append(located.row[kept])
+                    frames.append(pick(located.frame, self.columns).filter(kept))
+        return pl.concat(frames)[np.argsort(np.concatenate(numbers), kind="stable")]
+
     def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
         return ([piece] for piece in pieces)
 
@@ -44,7 +60,20 @@ class FrameRows:
     frame: pl.DataFrame
 
     def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
-        return self.frame if len(numbers) == self.frame.height else self.frame[numbers]
+        whole = self._whole()
+        return whole if len(numbers) == whole.height else whole[numbers]
+
+    def of_genes(self, chosen: Iterable[tuple[Part, BoolArray]]) -> pl.DataFrame:
+        wanted = np.zeros(self.frame.height, bool)
+        for part, mask in chosen:
+            assert isinstance(part, InMemoryPart) and part.layout is not None
+            rows = part.rows
+            place = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+            wanted[place] = part.layout.gene.by_row(mask)
+        return self._whole().filter(pl.Series(wanted))
+
+    def _whole(self) -> pl.DataFrame:
+        return self.frame
 
     def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
         yield pieces
@@ -57,7 +86,7 @@ class CollectedRows(FrameRows):
     query: pl.LazyFrame
     files: FileStamps
 
-    def at(self, numbers: IntArray, located: pl.DataFrame) -> pl.DataFrame:
+    def _whole(self) -> pl.DataFrame:
         self.files.check()
         with reading():
             whole = self.query.collect()
@@ -68,7 +97,7 @@ class CollectedRows(FrameRows):
             if not used[now].equals(self.frame[before]):
                 raise changed_query()
             whole = whole[now.gather(before.arg_sort())]
-        return FrameRows(whole).at(numbers, located)
+        return whole
 
 
 def _sorting_order(frame: pl.DataFrame) -> pl.Series:

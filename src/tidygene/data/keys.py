@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise
 from operator import or_
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tidygene.data.roles import with_plain_names
 from tidygene.engine.arrays import IntArray
@@ -39,10 +40,15 @@ class Key:
         """Each row's number."""
         if self.scattered is not None:
             return self.scattered
-        numbers = np.arange(len(self), dtype=np.uint32)
+        return self.by_row(np.arange(len(self), dtype=np.uint32))
+
+    def by_row(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Give each row its entry of ``values``, which has one for each distinct value."""
+        if self.scattered is not None:
+            return values[self.scattered]
         if self.form == "runs":
-            return numbers.repeat(self.sizes())
-        return np.tile(numbers, -(-self.rows // len(self)))[: self.rows]
+            return values.repeat(self.sizes())
+        return np.tile(values, -(-self.rows // len(self)))[: self.rows]
 
     def distinct(self, keys: pl.DataFrame) -> pl.DataFrame:
         """The first row of each value, of the frame that was encoded."""

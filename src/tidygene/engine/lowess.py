@@ -6,6 +6,8 @@ import numpy as np
 
 from tidygene.engine.arrays import FloatArray, IntArray, matmul
 
+_BINS = 1_000
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -19,14 +21,27 @@ class Curve:
 
 
 def lowess(
-    x: FloatArray, y: FloatArray, span: float, passes: int = 3, weights: FloatArray | None = None
+    x: FloatArray,
+    y: FloatArray,
+    span: float,
+    passes: int = 3,
+    weights: FloatArray | None = None,
+    binned: bool = False,
 ) -> Curve:
-    """Local linear fits 1% of the range apart, with ``passes`` bisquare robustness passes."""
+    """Local linear fits 1% of the range apart, with ``passes`` bisquare robustness passes.
+
+    If ``binned``, points within a thousandth of the range share one distance from each fit. That
+    is several times quicker for many points, and moves the curve by under 0.1% of their scatter.
+    """
     order = np.argsort(x)
     x, y = x[order], y[order]
     prior = np.ones(len(x)) if weights is None else weights[order]
     anchors = x[_anchors(x)]
-    windows = _windows(x, anchors, max(int(span * len(x) + 1e-7), 2))
+    firsts = np.arange(len(x))
+    if binned and len(x) > 2 * _BINS and x[-1] > x[0]:
+        firsts = np.unique(x.searchsorted(np.linspace(x[0], x[-1], _BINS, endpoint=False)))
+    places = np.add.reduceat(x, firsts) / np.diff(firsts, append=len(x))
+    windows = _windows(places, anchors, _radii(x, anchors, max(int(span * len(x) + 1e-7), 2)))
     centre = x[len(x) // 2]
     shifted = x - centre
     # The weighted sums of these five give a local line's intercept and slope.
@@ -34,7 +49,8 @@ def lowess(
     powers[1:] *= prior
     weighted, fitted = powers, np.interp(anchors, x, y)
     for remaining in range(passes, -1, -1):
-        sums = np.hstack([matmul(weighted[:, at], kernel[:, None]) for at, kernel in windows])
+        totals = weighted if len(firsts) == len(x) else np.add.reduceat(weighted, firsts, axis=1)
+        sums = np.hstack([matmul(totals[:, at], kernel[:, None]) for at, kernel in windows])
         mean_x, mean_xx, mean_y, mean_xy = sums[1:] / sums[0]
         spread = mean_xx - mean_x**2
         sloped = spread > (0.001 * (x[-1] - x[0])) ** 2
@@ -58,12 +74,18 @@ def _anchors(x: FloatArray) -> IntArray:
     return np.array(anchors)
 
 
-def _windows(x: FloatArray, anchors: FloatArray, size: int) -> list[tuple[slice, FloatArray]]:
-    """Each anchor's nearest points, with their tricube weights."""
+def _radii(x: FloatArray, anchors: FloatArray, size: int) -> FloatArray:
+    """The distance from each anchor to the furthest of its ``size`` nearest points."""
     size = min(size, len(x))
     starts = ((x[: len(x) - size] + x[size:]) / 2).searchsorted(anchors)
-    radii = np.maximum(anchors - x[starts], x[starts + size - 1] - anchors)
-    stops = np.maximum(starts + size, x.searchsorted(anchors, "right"))
+    return np.maximum(anchors - x[starts], x[starts + size - 1] - anchors)
+
+
+def _windows(
+    x: FloatArray, anchors: FloatArray, radii: FloatArray
+) -> list[tuple[slice, FloatArray]]:
+    """The points within each anchor's radius, with their tricube weights."""
+    starts, stops = x.searchsorted(anchors - radii), x.searchsorted(anchors + radii, "right")
     windows = []
     for anchor, radius, start, stop in zip(anchors, radii, starts, stops, strict=True):
         # This is (1 − |u|³)³, done in place because it is the slowest step.

@@ -148,7 +148,7 @@ def _by_likelihood(
         centre = np.full(len(used), np.average(e, weights=weights))
     else:
         span = min(0.3 + 0.7 * (500 / len(e)) ** (1 / 3), 1)
-        centre = lowess(covariate[used], e, span, passes=0, weights=weights)(covariate)
+        centre = lowess(covariate[used], e, span, passes=0, weights=weights, binned=True)(covariate)
     half, scaled = d / 2, d / 2 * s2 / np.exp(centre[used])
 
     def score(log_half: float) -> float:

@@ -11,7 +11,7 @@ from polars.io.plugins import register_io_source
 from tidygene.data.convert import reading
 from tidygene.data.dataset import Dataset
 from tidygene.data.stratum import LocatedRows, Part, StratumData, Unfitted
-from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
+from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.execution.passes import Passes
 from tidygene.parallel import on_threads
 
@@ -54,19 +54,6 @@ def beside_input_lazily(
 
     schema: dict[str, Any] = {**dataset.table.collect_schema(), **dict.fromkeys(names, pl.Float64)}
     return register_io_source(source, schema=schema)
-
-
-def rows_of_genes(dataset: Dataset, chosen: Sequence[BoolArray | None]) -> pl.DataFrame:
-    """Give the input's rows, in their order, for each stratum's chosen genes (None for all)."""
-    pieces = []
-    for data, mask in zip(dataset.strata, chosen, strict=True):
-        for _, located in _located(data):
-            kept = np.ones(len(located.row), bool)
-            if mask is not None:
-                kept = mask[located.genes.start : located.genes.stop][located.gene]
-            frame = located.frame.filter(kept)
-            pieces.append(_Piece(located.row[kept], frame, pl.DataFrame(height=frame.height)))
-    return _in_input_order(dataset, pieces)[0]
 
 
 def _located(data: StratumData) -> Iterator[tuple[Part, LocatedRows]]:

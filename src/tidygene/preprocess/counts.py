@@ -52,8 +52,11 @@ def filter_expressed(
 
     normalize: Normalize = None if analysis.formula.offsets else "total"
     chosen = each_with_libraries(analysis, choose, normalize, absent, warns_of_design=False)
-    masks = [None if isinstance(mask, Unfitted) else mask for mask in chosen]
-    kept = rows.rows_of_genes(analysis.dataset, masks)
+    parts = []
+    for stratum, result in zip(analysis.dataset.strata, chosen, strict=True):
+        mask = np.ones(stratum.genes.height, bool) if isinstance(result, Unfitted) else result
+        parts += [(part, mask[part.genes.start : part.genes.stop]) for part in stratum.parts]
+    kept = analysis.dataset.rows.of_genes(parts)
     if kept.is_empty():
         raise DataError(
             f"No gene has about {min_count:g} reads in enough samples. Check that these are raw "
@@ -66,11 +69,11 @@ def _is_expressed(
     design: Design, sizes: FloatArray, min_count: float, min_total: float, batch: GeneBatch
 ) -> BoolArray:
     """Apply the rule of Chen, Lun and Smyth (2016) to each gene."""
-    counts = np.nan_to_num(batch.measured)
+    counts = batch.measured if batch.observed is None else np.nan_to_num(batch.measured)
     # One over the largest leverage is the size of the smallest group, in any design.
     group = 1 / factorize(design.basis(batch.gene_specific), None).leverages().max(axis=0)
     needed = np.minimum(group, 10 + 0.7 * (group - 10))
-    enough = (counts / sizes * 1e6 >= min_count / np.median(sizes) * 1e6).sum(axis=0)
+    enough = (counts >= min_count * (sizes / np.median(sizes))).sum(axis=0, dtype=np.int32)
     kept: BoolArray = (enough >= needed - 1e-9) & (counts.sum(axis=0) >= min_total - 1e-9)
     return kept
 

@@ -101,3 +101,14 @@ def test_a_binomial_model_separates_at_either_bound():
     assert fit.separated().tolist() == [True, True, False, False, False]
     assert (fit.mean[::2, 0] == 0).all()
     assert (fit.mean[1::2, 1] == TRIALS).all()
+
+
+@pytest.mark.parametrize("value", [0, 0.3, -8])
+def test_constraining_a_fit_equals_fitting_with_the_constraint(value):
+    y = np.random.default_rng(2).poisson(np.geomspace(0.3, 3000, 60), (8, 60)).astype(float)
+    basis, counts = build_basis(DESIGN), NegativeBinomial(y, np.ones((8, 1)), np.array([0.05]))
+    constraint = Constraint(basis.translate(None)[1], value)
+    refitted = Glm(basis, counts).fit().constrained(constraint)
+    assert refitted.converged.all()
+    direct = Glm(basis, counts, constraint=constraint).fit()
+    np.testing.assert_allclose(refitted.deviance(), direct.deviance(), rtol=1e-9, atol=1e-7)

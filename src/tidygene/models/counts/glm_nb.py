@@ -1,6 +1,7 @@
 """Negative binomial models for every gene."""
 
 from concurrent.futures import Executor
+from dataclasses import replace
 from math import isfinite
 from numbers import Real
 from typing import Literal
@@ -108,6 +109,8 @@ def fit_negative_binomial(
     mode = _mode(dispersion)
 
     def fit(passes: Passes, design: Design, libraries: Libraries) -> CountStratumFit:
+        # Newton's method holds twice the arrays that least squares does, so batches are halved.
+        passes = replace(passes, gene_cells=2 * passes.gene_cells)
         model = CountModel(design, libraries.exposure(), mode, libraries.normalized_on > 0)
         abundance = passes.map(model.abundance)
         if mode == "shared":

@@ -1,4 +1,7 @@
-"""The negative binomial likelihood, with a log link: mean μ and variance μ + φμ²."""
+"""The negative binomial likelihood, with a log link: mean μ and variance μ + φμ².
+
+These functions are the inner loop of every count model, so they work in place where they can.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +14,8 @@ from tidygene.models.counts.newton import GlmFit
 
 # This stands for φ = 0 in formulas that divide by φ. They then give the Poisson's values exactly.
 _POISSON = 1e-100
+# Added to a count or a mean, this turns 0·log 0 and 0/0 into 0, and changes nothing else.
+_TINY = 1e-200
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,24 @@ class NegativeBinomial:
 
     def derivatives(self, mean: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The slopes (y − μ)/(1 + φμ), and the curvatures μ(1 + φy)/(1 + φμ)²."""
-        inflation = 1 + self.dispersion * mean
-        slope = (self.y - mean) / inflation
-        return slope, (1 + self.dispersion * self.y) * mean / inflation / inflation
+        inflation = self._inflation(mean)
+        slope = self.y - mean
+        slope /= inflation
+        curvature = self._inflation(self.y)
+        curvature *= mean
+        curvature /= inflation
+        curvature /= inflation
+        return slope, curvature
+
+    def _inflation(self, mean: FloatArray) -> FloatArray:
+        """1 + φμ: the variance over the Poisson's. It is a new array, which may be overwritten."""
+        inflation = self.dispersion * mean
+        inflation += 1
+        return inflation
 
     def weights(self, mean: FloatArray) -> FloatArray:
-        return mean / (1 + self.dispersion * mean)
+        inflation = self._inflation(mean)
+        return np.divide(mean, inflation, out=inflation)
 
     def bounds(self) -> FloatArray:
         return np.where(self.y == 0, -1.0, 0.0)
@@ -66,15 +83,21 @@ class NegativeBinomial:
 
     def pearson_squares(self, mean: FloatArray) -> FloatArray:
         """Each count's squared distance from ``mean``, over its variance. 0 where both are 0."""
-        return (self.y - mean) ** 2 / np.maximum(mean * (1 + self.dispersion * mean), 1e-200)
+        variance = self._inflation(mean)
+        variance *= mean
+        variance += _TINY
+        return np.divide((self.y - mean) ** 2, variance, out=variance)
 
     def deviances(self, mean: FloatArray) -> FloatArray:
         y, size = self.y, 1 / np.maximum(self.dispersion, _POISSON)
-        # The floors turn 0·log 0 into 0, and keep a ratio that rounds to zero finite.
-        half = np.log(np.maximum(y, 1e-200) / np.maximum(mean, 1e-200))
-        half *= y
-        half -= log_ratio(y, mean, size) * (y + size)
-        return np.maximum(half, 0, out=half) * 2
+        deviances = np.log((y + _TINY) / (mean + _TINY))
+        deviances *= y
+        second = log_ratio(y, mean, size)
+        second *= y + size
+        deviances -= second
+        deviances *= 2
+        # Only rounding makes one negative.
+        return np.abs(deviances, out=deviances)
 
     def log_densities(self, mean: FloatArray) -> FloatArray:
         # The saturated density is written with remainders, so that no two large terms cancel.

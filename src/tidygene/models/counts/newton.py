@@ -1,6 +1,7 @@
 """Maximise a generalised linear model's likelihood by Newton's method, for all genes at once."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -14,6 +15,8 @@ _SCORE_TOLERANCE = 1e-8
 # No term's curvature changes by more than e^δ when its linear predictor moves by δ. So a Newton
 # step of up to this size, or of log(1 + δ) for a proposed δ, must raise the likelihood (Bach 2010).
 _SAFE_STEP = 1.5
+# While no curvature has doubled, steps that reuse an earlier factorisation must converge.
+_NEAR, _REUSED_STEPS = 0.6, 4
 
 
 class Likelihood(Protocol):
@@ -131,7 +134,9 @@ class Glm(Generic[L]):
             self.basis, self.likelihood, parameters, mean, converged, constraint=self.constraint
         )
 
-    def solve(self, factors: Factorization, gradient: FloatArray, value: float = 0) -> FloatArray:
+    def solve(
+        self, factors: Factorization, gradient: FloatArray, value: FloatArray | float = 0
+    ) -> FloatArray:
         """Solve the normal equations, with any constrained contrast held at ``value``.
 
         A contrast that the data cannot estimate can take any value at no cost, so it binds nothing.
@@ -171,6 +176,37 @@ class GlmFit(Glm[L]):
         """Whether each gene has an infinite coefficient, as when a group is all zero."""
         at_bound, observed = self.likelihood.weights(self.mean) == 0, self.likelihood.observed()
         return np.asarray(at_bound.any(axis=0, where=True if observed is None else observed > 0))
+
+    @cached_property
+    def _curvature(self) -> Factorization:
+        return factorize(self.basis, self.likelihood.derivatives(self.mean)[1])
+
+    def constrained(self, constraint: Constraint) -> "GlmFit[L]":
+        """Fit again under a constraint.
+
+        Most constraints move the fit so little that its curvature stays nearly the same. Steps
+        that reuse its factorisation then cost a fraction of Newton's, which finishes the rest.
+        """
+        model = Glm(self.basis, self.likelihood, constraint=constraint)
+        shortfall = constraint.value - dot(constraint.contrast, self.parameters)
+        step = model.solve(self._curvature, np.zeros(self.parameters.shape), shortfall)
+        near = (abs(self.basis.expand(step)).max(axis=0) < _NEAR) & self._is_finite
+        parameters, settled = self.parameters + step, ~near
+        for _ in range(_REUSED_STEPS):
+            if settled.all():
+                break
+            mean = self.likelihood.mean(self.basis.expand(parameters))
+            gradient = self.basis.project(self.likelihood.derivatives(mean)[0])
+            step = model.solve(self._curvature, gradient)
+            parameters += np.where(settled, 0, step)
+            settled |= dot(gradient, step) < _SCORE_TOLERANCE
+        if not near.all():
+            parameters = np.where(near, parameters, model._start())
+        return model.fit(parameters, settled & near)
+
+    @cached_property
+    def _is_finite(self) -> BoolArray:
+        return self.converged & ~self.separated()
 
     def information(self) -> Factorization:
         """The expected information, factored. Infinite coefficients are not estimable in it."""

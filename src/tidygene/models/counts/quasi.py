@@ -24,7 +24,7 @@ class QuasiVariances(NamedTuple):
     variance: FloatArray
     df: FloatArray
     pearson_ratio: FloatArray
-    """The Pearson sum over the deviance, neither of them bias-adjusted."""
+    """The Pearson sum over the deviance, neither bias-adjusted; 1 if tails are not guarded."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,20 @@ class DevianceMoments:
 
     def __call__(self, mean: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Interpolate the multiplier and the df at these means."""
-        position = (np.log(mean) - _LOG_MEANS[0]) / (_LOG_MEANS[1] - _LOG_MEANS[0])
+        position = np.log(mean)
+        position -= _LOG_MEANS[0]
+        position *= 1 / (_LOG_MEANS[1] - _LOG_MEANS[0])
         np.clip(position, 0, len(_LOG_MEANS) - 1.000001, out=position)
         node = position.astype(np.intp)
         position -= node
-        multiplier = self.multiplier.take(node) + position * np.diff(self.multiplier).take(node)
-        return multiplier, self.df.take(node) + position * np.diff(self.df).take(node)
+
+        def interpolate(table: FloatArray) -> FloatArray:
+            values: FloatArray = np.diff(table).take(node)
+            values *= position
+            values += table.take(node)
+            return values
+
+        return interpolate(self.multiplier), interpolate(self.df)
 
 
 def abundant_genes(genes: int, df_residual: int) -> int:
@@ -72,21 +80,25 @@ def abundant_genes(genes: int, df_residual: int) -> int:
     return min(int(np.ceil(share * genes)), genes)
 
 
-def quasi_variances(model: Regression, moments: DevianceMoments, scale: float) -> QuasiVariances:
+def quasi_variances(
+    model: Regression, moments: DevianceMoments, scale: float, heavy_tails: bool
+) -> QuasiVariances:
     """Each gene's s², if counts are ``scale`` times as variable as the negative binomial says."""
     counts = model.likelihood.at(moments.dispersion / scale)
     leverages = replace(model, likelihood=counts).information().leverages()
-    spare = 1 - leverages
-    counted = (spare > 1e-4) & (model.mean > 0)
+    counted = (leverages < 1 - 1e-4) & (model.mean > 0)
     multiplier, df = moments(model.mean / scale)
+    if not counted.all():
+        multiplier, df, leverages = multiplier * counted, df * counted, leverages * counted
     deviances = counts.deviances(model.mean)
-    deviance = dot(deviances, multiplier * counted)
-    total_df = dot(spare, df * counted)
+    deviance, total_df = dot(deviances, multiplier), df.sum(axis=0) - dot(leverages, df)
     # Equal counts leave a deviance of rounding error alone.
     exact = deviance < 1e-12 * (1 + counts.y.max(axis=0) * 0.01)
-    squares = counts.pearson_squares(model.mean)
-    pearson = np.fmax(squares.sum(axis=0), _sum_by_influence(squares, leverages * counted))
-    ratio = np.where(exact, 1, pearson / deviances.sum(axis=0))
+    ratio = np.ones(len(deviance))
+    if heavy_tails:
+        squares = counts.pearson_squares(model.mean)
+        pearson = np.fmax(squares.sum(axis=0), _sum_by_influence(squares, leverages))
+        ratio = np.where(exact, 1, pearson / deviances.sum(axis=0))
     return QuasiVariances(np.where(exact, 0, deviance / total_df), total_df, ratio)
 
 
@@ -118,5 +130,5 @@ def variance_scale(variances: QuasiVariances, abundance: FloatArray) -> float:
     used = informative(variances.variance, variances.df)
     if not used.any():
         return 1
-    trend = lowess(abundance[used], np.sqrt(np.sqrt(variances.variance[used])), 0.5)
+    trend = lowess(abundance[used], np.sqrt(np.sqrt(variances.variance[used])), 0.5, binned=True)
     return max(float(np.quantile(trend(abundance[used]), 0.9)), 1) ** 4

@@ -50,19 +50,18 @@ def fit_shared(
     dispersion = _common_dispersion(passes.only(ranked >= cutoff), model)
     kernel = partial(_quasi_variances, model, quasi.DevianceMoments.at(dispersion))
     each = np.full(len(abundance), dispersion)
-    summary, variances = passes.map(partial(kernel, 1), each)
-    scale = quasi.variance_scale(variances, abundance)
+    summary, variances = passes.map(partial(kernel, 1, False), each)
+    scale, start = quasi.variance_scale(variances, abundance), summary.parameters
+    settled = summary.status == Status.OK
     if scale > 1:
-        settled = summary.status == Status.OK
-        _, variances = passes.map(partial(kernel, scale), each, summary.parameters, settled)
+        _, variances = passes.map(partial(kernel, scale, False), each, start, settled)
         scale = quasi.variance_scale(variances, abundance)
-        summary, variances = passes.map(partial(kernel, scale), each / scale, summary.parameters)
+    last_pass = partial(kernel, scale, heavy_tails)
+    summary, variances = passes.map(last_pass, each / scale, start, settled & (scale == 1))
     prior = estimate_prior(variances.variance, variances.df, abundance, robust, unequal=True)
     if prior is None:
         raise impossible
-    tails = np.ones(len(abundance))
-    if heavy_tails:
-        tails = quasi.tail_factors(variances.pearson_ratio, summary.nobs - summary.rank, prior.df)
+    tails = quasi.tail_factors(variances.pearson_ratio, summary.nobs - summary.rank, prior.df)
     return summary, Shared(dispersion, scale, variances, prior, tails)
 
 
@@ -93,7 +92,12 @@ def _adjusted_likelihood(
 
 
 def _quasi_variances(
-    model: CountModel, moments: quasi.DevianceMoments, scale: float, batch: GeneBatch, *kept: Any
+    model: CountModel,
+    moments: quasi.DevianceMoments,
+    scale: float,
+    heavy_tails: bool,
+    batch: GeneBatch,
+    *kept: Any,
 ) -> tuple[CountSummary, quasi.QuasiVariances]:
     fit = model.refit(batch, *kept)
-    return model.summarize(fit), quasi.quasi_variances(fit, moments, scale)
+    return model.summarize(fit), quasi.quasi_variances(fit, moments, scale, heavy_tails)
