@@ -10,6 +10,7 @@ import polars as pl
 
 from tidygene.arguments import Names, check_alpha, check_choice, check_count
 from tidygene.data.dataset import Dataset
+from tidygene.data.sets import Sets
 from tidygene.data.stratum import StratumData, Unfitted
 from tidygene.design.contrast_text import Contrasts
 from tidygene.design.contrasts import Contrast
@@ -20,6 +21,7 @@ from tidygene.execution import rows
 from tidygene.parallel import working
 from tidygene.results import overview, questions, summary, tables
 from tidygene.results.estimates import estimate_columns
+from tidygene.results.gene_sets import SetOptions, SetTest, set_table
 from tidygene.results.inference import Options, Test
 from tidygene.results.protocol import Description, StratumFit
 from tidygene.results.tables import Columns
@@ -182,6 +184,36 @@ class Fit(Generic[S]):
     ) -> pl.DataFrame:
         """The large-sample score test, with the arguments of `anova`."""
         return self._test("score", reduced, drop, adjust)
+
+    @working("gene_sets")
+    def gene_sets(
+        self,
+        sets: Sets,
+        effect: Contrasts,
+        *,
+        test: SetTest = "fry",
+        correlation: float | None = None,
+        alpha: float = 0.05,
+        min_size: int = 10,
+        max_size: int | None = None,
+    ) -> pl.DataFrame:
+        """A row for each gene set and effect, with each effect's best set first.
+
+        Args:
+            sets: A frame of ``set`` and a ``by`` column, or of ``source`` and ``target``; or a
+                mapping from names to genes.
+            effect: Anything that `tidy` or `contrast` accepts.
+            test: ``"fry"`` asks whether the set changed, and ``"camera"`` whether it changed more
+                than other genes did. Both allow for the correlation between genes. ``"overlap"``
+                is Fisher's test of the significant genes, and takes genes as independent.
+            correlation: For camera, take this as the correlation in every set, in place of
+                estimating it. limma's default is 0.01.
+            alpha: For the overlap test, a gene is significant if ``p_adjusted`` is below this.
+            min_size: Leave out sets with fewer tested genes.
+            max_size: Leave out sets with more.
+        """
+        options = SetOptions(test, correlation, alpha, min_size, max_size)
+        return set_table(self._dataset, self._strata, sets, questions.effects(effect), options)
 
     @working("glance")
     def glance(self) -> pl.DataFrame:

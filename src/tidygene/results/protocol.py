@@ -72,6 +72,20 @@ class Diagnostics(NamedTuple):
     """Each has a last axis of genes."""
 
 
+class Residuals(NamedTuple):
+    """The noise that an effect is tested against, which shows how genes move together."""
+
+    variances: Variances
+    """Each gene's estimate of the size of that noise, with any prior."""
+    kernel: Callable[..., FloatArray]
+    """``kernel(batch, *arrays)`` gives weighted residuals, in any scale, as rows × genes.
+
+    A row means the same in every gene, usually one sample, and is 0 where a gene lacks it.
+    """
+    arrays: Sequence[NDArray[Any]] = ()
+    """Each has a last axis of genes."""
+
+
 BROOM_DIAGNOSTICS = (".fitted", ".resid", ".hat", ".std_resid", ".cooksd")
 
 
@@ -129,6 +143,10 @@ class StratumFit(ABC):
         status = self.gene_variances().scale().status
         lacks_rank = (status == Status.OK) & (self.summary.rank < len(self.design.labels))
         return np.where(lacks_rank, int(Status.NOT_ESTIMABLE), status)
+
+    def residuals(self, contrast: Contrast) -> Residuals:
+        """Say how to compute the residuals behind a contrast's test, for ``gene_sets``."""
+        raise NotImplementedError(f"{type(self).__name__} gives no residuals for gene sets.")
 
     def prior_row(self) -> dict[str, Any]:
         """Give what the genes share, as a row of ``prior``."""

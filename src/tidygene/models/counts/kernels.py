@@ -178,6 +178,13 @@ class CountModel:
         fit = self.refit(batch, *kept)
         return fit.log_likelihood(), fit.deviance()
 
+    def residuals(self, batch: GeneBatch, *kept: Any) -> FloatArray:
+        """Give the Pearson residuals, which are the weighted working residuals."""
+        fit = self.refit(batch, *kept)
+        squares = fit.likelihood.pearson_squares(fit.mean)
+        residuals: FloatArray = np.copysign(np.sqrt(squares), fit.likelihood.y - fit.mean)
+        return residuals
+
     def diagnostics(
         self, batch: GeneBatch, variance: FloatArray, prior_variance: FloatArray, *kept: Any
     ) -> Columns:

@@ -28,6 +28,7 @@ from tidygene.results.protocol import (
     Description,
     Diagnostics,
     Display,
+    Residuals,
     ResultSchema,
     StratumFit,
 )
@@ -183,6 +184,11 @@ class CountStratumFit(StratumFit):
             prior_variance = np.where(np.isnan(variance), np.nan, typical)
         arrays = [variance, prior_variance, self.summary.dispersion, self.summary.parameters]
         return Diagnostics(BROOM_DIAGNOSTICS, self.model.diagnostics, arrays)
+
+    def residuals(self, contrast: Contrast) -> Residuals:
+        summary = self.summary
+        kept = summary.dispersion, summary.parameters, summary.status == Status.OK
+        return Residuals(self.gene_variances(), self.model.residuals, kept)
 
     def display(self) -> Display:
         scaled = "normalised " if self.libraries.method is not None else ""

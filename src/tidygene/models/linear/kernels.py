@@ -106,6 +106,12 @@ class LinearModel:
         data = self.observe(batch)
         return self._compare([test], batch, data), log_precision(data)
 
+    def residuals(self, batch: GeneBatch) -> FloatArray:
+        """Give the weighted or whitened residuals, which are 0 where a gene is not observed."""
+        fit = self._fit(batch, self.observe(batch))
+        weights = fit.factorization.weights
+        return fit.residuals if weights is None else fit.residuals * np.sqrt(weights)
+
     def diagnostics(self, weighted: bool, batch: GeneBatch) -> Columns:
         """Give broom's columns, which are NaN where a gene is not observed."""
         data, basis = self.observe(batch), self.design.basis(batch.gene_specific)

@@ -26,6 +26,7 @@ from tidygene.results.protocol import (
     Description,
     Diagnostics,
     Display,
+    Residuals,
     ResultSchema,
     StratumFit,
 )
@@ -146,6 +147,9 @@ class LinearStratumFit(StratumFit):
         weighted = given or model.response.is_log_cpm or model.sample_weights is not None
         names = (*BROOM_DIAGNOSTICS, ".weight") if weighted else BROOM_DIAGNOSTICS
         return Diagnostics(names, partial(model.diagnostics, weighted))
+
+    def residuals(self, contrast: Contrast) -> Residuals:
+        return Residuals(self.gene_variances(), self.model.residuals)
 
     def display(self) -> Display:
         response = self.model.response
