@@ -17,6 +17,10 @@ def rows(chart, layer=None):
     return pl.DataFrame([row for row in values if row.get("layer") == layer])
 
 
+def notes(chart):
+    return " ".join(chart.to_dict()["title"].get("subtitle", []))
+
+
 def render(chart):
     return vl_convert.vegalite_to_svg(chart.to_dict(), allowed_base_urls=[])
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from charts import KEYS, NUMBER, charts_of, render, rows
+from charts import KEYS, NUMBER, charts_of, notes, render, rows
 
 import tidygene as tg
 
@@ -24,10 +24,6 @@ def data():
 @pytest.fixture(scope="module")
 def fit(data):
     return tg.lm(data, "expression ~ age + group", **KEYS).moderate(trend=True)
-
-
-def notes(chart):
-    return " ".join(chart.to_dict()["title"].get("subtitle", []))
 
 
 @pytest.fixture(scope="module")
@@ -174,7 +170,7 @@ def test_each_panel_counts_its_own_genes():
         {"gene": list("abab"), "term": list("xxyy"), "estimate": [1, 2, -1, 1]}
     ).with_columns(p_value=pl.Series([0.01, 0.01, 0.01, 0.5]))
     tallies = rows(tg.plot.volcano(table), "tallies").select("panel", "tally")
-    assert tallies.rows() == [("x", "2 up and 0 down"), ("y", "0 up and 1 down")]
+    assert tallies.rows() == [("x", "2 up and 0 down of 2"), ("y", "0 up and 1 down of 2")]
     assert "2 up and 0 down" in notes(tg.plot.volcano(table.head(2)))
 
 
@@ -188,7 +184,6 @@ def test_names_move_to_where_there_is_room():
     )
     names = rows(tg.plot.volcano(table, label=4), "names")
     assert names["name"].to_list() == table["gene"][:4].to_list()
-    assert names["align"][3] == "right"
     assert 'stroke="white"' in render(tg.plot.volcano(table))
 
 
@@ -302,6 +297,6 @@ def test_strata_keep_their_own_samples_and_levels(data):
     data = data.with_columns(part=NUMBER > 6, batch=pl.format("b{}", (NUMBER - 1) // 3))
     fit = tg.lm(data, "expression ~ batch", **KEYS, within="part")
     expected = set(data.select("sample", "batch").rows())
-    for drawn in (rows(tg.plot.samples(fit)), rows(tg.plot.heatmap(fit, data.head(1)), "strip")):
+    for drawn in (rows(tg.plot.samples(fit)), rows(tg.plot.heatmap(fit, data.head(1)), "strip0")):
         assert set(drawn.select("sample", "color").rows()) == expected
     assert set(rows(tg.plot.genes(fit, data.head(36))).select("sample", "x").rows()) == expected

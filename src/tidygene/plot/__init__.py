@@ -20,3 +20,7 @@ __all__ = [
     "shrinkage",
     "volcano",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,7 +16,7 @@ from tidygene.results.view import FitView
 
 
 @working("plot")
-def diagnostics(fit: Fit[Any], genes: Genes = None) -> Chart:
+def diagnostics(fit: Fit[Any], genes: Genes = None, *, thin: bool = True) -> Chart:
     """Standardised residuals against fitted values, normal quantiles and leverage.
 
     There is a row of three panels for each gene and stratum. The residuals are those of
@@ -25,6 +25,7 @@ def diagnostics(fit: Fit[Any], genes: Genes = None) -> Chart:
     Args:
         fit: Any fit.
         genes: As in `genes`.
+        thin: As in `volcano`.
     """
     view = FitView.of(fit)
     observations = Observations(view, genes)
@@ -38,11 +39,11 @@ def diagnostics(fit: Fit[Any], genes: Genes = None) -> Chart:
     # Blom's plotting positions, as in R's qqnorm for small samples.
     share = rows.select(((residual.rank("ordinal") - 0.375) / (pl.len() + 0.25)).over("panel"))
     rows = rows.drop("value").with_columns(quantile=special.ndtri(share.to_series().to_numpy()))
-    rows, thinned = crowding.thin(rows, pl.col("fitted"), residual, residual.abs())
+    rows, thinned = crowding.thinned(rows, pl.col("fitted"), residual, thin, residual.abs())
     panels = canvas.panels_of(rows)
     y = axis("std_resid", "Standardised residual")
     tips = selection.key_titles(view) | {n: n for n in ("fitted", "std_resid", "hat", "cooksd")}
-    dots = alt.Chart().mark_circle(color=BLUE, size=36, opacity=0.65, aria=False)
+    dots = alt.Chart().mark_circle(color=BLUE, size=36, opacity=crowding.opacity(0.65), aria=False)
     dots = dots.encode(y=y, tooltip=canvas.tooltips(rows, **tips))
     guide = {"color": INK, "strokeDash": [4, 3], "strokeWidth": 1, "aria": False}
     level = alt.Chart().transform_aggregate(n="count()").mark_rule(**guide).encode(y={"datum": 0})

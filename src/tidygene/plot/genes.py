@@ -55,7 +55,7 @@ def genes(
         rows = _side_by_side(rows, hue)
         position = _categories(across.title, across.levels, len(panels))
     spread = pl.col("jitter" if across.levels else "x")
-    rows, thinned = crowding.thin(rows, spread, pl.col("value"))
+    rows, thinned = crowding.thinned(rows, spread, pl.col("value"), True)
 
     y_title = canvas.title_of(view.value_title)
     tips = selection.key_titles(view) | {f"{field}_label": v.title for field, v in shown.items()}

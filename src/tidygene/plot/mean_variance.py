@@ -24,7 +24,7 @@ _LACKING = {
 
 
 @working("plot")
-def mean_variance(fit: Fit[Any], *, weighted: bool = False) -> Chart:
+def mean_variance(fit: Fit[Any], *, weighted: bool = False, thin: bool = True) -> Chart:
     """Each gene's variability against its mean, with the trend that the fit assumes.
 
     For `lm`, the line is the prior, once moderated. For `voom`, it is the trend that gives the
@@ -33,24 +33,26 @@ def mean_variance(fit: Fit[Any], *, weighted: bool = False) -> Chart:
     Args:
         fit: Any fit.
         weighted: For `voom`, show what is left after weighting, with the prior. It should be flat.
+        thin: As in `volcano`.
     """
     check_choice("weighted", weighted, (False, True))
     kind: ScatterKind = "weighted_mean_variance" if weighted else "mean_variance"
-    return _draw(FitView.of(fit), kind, "Mean and variance")
+    return _draw(FitView.of(fit), kind, "Mean and variance", thin)
 
 
 @working("plot")
-def shrinkage(fit: Fit[Any]) -> Chart:
+def shrinkage(fit: Fit[Any], *, thin: bool = True) -> Chart:
     """Each gene's standard deviation after moderation, against its own.
 
     Args:
         fit: A moderated linear fit, or a count fit with a shared dispersion.
+        thin: As in `volcano`.
     """
-    return _draw(FitView.of(fit), "shrinkage", "Shrinkage")
+    return _draw(FitView.of(fit), "shrinkage", "Shrinkage", thin)
 
 
 @working("plot")
-def dispersion(fit: Fit[Any]) -> Chart:
+def dispersion(fit: Fit[Any], *, thin: bool = True) -> Chart:
     """Each gene's dispersion against its abundance.
 
     With a shared dispersion, genes differ in their quasi-likelihood variance, so that is shown,
@@ -58,14 +60,15 @@ def dispersion(fit: Fit[Any]) -> Chart:
 
     Args:
         fit: From `glm_nb`.
+        thin: As in `volcano`.
     """
     view = FitView.of(fit)
     shared = fit.prior().get_column("dispersion", default=pl.Series()).drop_nulls()
     note = f"The shared dispersion is {span(shared)}." if len(shared) else ""
-    return _draw(view, "dispersion", "Dispersion", note)
+    return _draw(view, "dispersion", "Dispersion", thin, note)
 
 
-def _draw(view: FitView, kind: ScatterKind, title: str, note: str = "") -> Chart:
+def _draw(view: FitView, kind: ScatterKind, title: str, thin: bool, note: str = "") -> Chart:
     canvas.check_panels(len(view.strata), "Fit fewer strata.")
     scatters = [(stratum, found) for stratum in view.strata if (found := stratum.scatter(kind))]
     if not scatters:
@@ -85,15 +88,17 @@ def _draw(view: FitView, kind: ScatterKind, title: str, note: str = "") -> Chart
     points, lost = crowding.drawable(points.with_columns(_x=x, _y=y), "_x", "_y", noun="gene")
     if points.is_empty():
         raise DataError("No gene has a variance to plot. See fit.problems().")
-    points, thinned = crowding.thin(points.drop("_x", "_y"), x, y)
+    points, thinned = crowding.thinned(points.drop("_x", "_y"), x, y, thin)
 
     position = {"x": axis("x", first.x_title), "y": axis("y", first.y_title)}
     if first.log_axes:
         for encoding in position.values():
             encoding["scale"]["type"], encoding["axis"]["format"] = "log", ".4~g"
     tips = canvas.tooltips(points, **selection.key_titles(view), x=first.x_title, y=first.y_title)
-    size, opacity = (12, 0.4) if points.height > 300 * len(panels) else (30, 0.7)
-    dots = layer("points").mark_circle(color=BLUE, size=size, opacity=opacity, aria=False)
+    size, opacity = (12, 0.3) if points.height > 300 * len(panels) else (30, 0.7)
+    dots = layer("points").mark_circle(
+        color=BLUE, size=size, opacity=crowding.opacity(opacity), aria=False
+    )
     marks, layers = [dots.encode(**position, tooltip=tips)], {"points": points}
     if lines:
         layers["lines"] = pl.concat(lines)

@@ -44,4 +44,4 @@ def p_values(table: Table, *, bins: int = 20, by: Names = None, within: Names = 
     notes = ["The dashed line is what to expect if no gene differs.", results.note, lost]
     data = canvas.inline({"points": bars, "flat": flat})
     title = canvas.heading(results.title("P-values"), notes)
-    return canvas.assemble(marks, data, results.strata, title, free="y")
+    return canvas.assemble(marks, data, results.panels, title, free="y")

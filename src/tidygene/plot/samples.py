@@ -9,7 +9,7 @@ from tidygene.arguments import check_count
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import DataError, counted
 from tidygene.parallel import working
-from tidygene.plot._common import canvas, crowding, selection
+from tidygene.plot._common import canvas, labels, selection
 from tidygene.plot._common.canvas import BLUE, Chart, alt, axis, layer
 from tidygene.results.fit import Fit
 from tidygene.results.view import FitView
@@ -61,9 +61,7 @@ def samples(fit: Fit[Any], *, color: str | None = None, top: int = 500) -> Chart
     ranked = points.sort("weight" if weighted else -distance)
     few = pl.len().over("panel") <= _ALL_NAMED // min(len(panels), 2)
     lowest = pl.int_range(pl.len()).over("panel") < _FEW_NAMED * weighted
-    names = crowding.labels(
-        points, "pc1", "pc2", "sample", ranked.filter(few | lowest), len(panels)
-    )
+    names = labels.place(points, "pc1", "pc2", "sample", ranked.filter(few | lowest), len(panels))
 
     suffixes = [f" ({share})" if len(panels) == 1 else "" for share in explained]
     position = {"x": axis("pc1", f"PC1{suffixes[0]}"), "y": axis("pc2", f"PC2{suffixes[1]}")}
@@ -76,7 +74,7 @@ def samples(fit: Fit[Any], *, color: str | None = None, top: int = 500) -> Chart
         dots = dots.encode(size=alt.Size("weight:Q", title="Weight", scale={"range": [10, 160]}))
     marks = [
         dots.encode(**position, tooltip=canvas.tooltips(points, **tips)),
-        *crowding.label_marks(position, "sample"),
+        *labels.marks(position, "sample"),
     ]
     skipped = len(view.strata) + view.unfitted - len(panels)
     notes = [

@@ -35,6 +35,9 @@ WITH_NULLS = {"invalid": None, "aria": False}
 DOTS = {"filled": True, **WITH_NULLS}
 """For a point mark that is encoded with `symbols`."""
 
+PADDING = 10
+"""The pixels between a panel's edge and its outermost points."""
+
 MOST_PANELS = 120
 _MOST_IN_LEGEND = 24
 _ENDS_SCRIPT = "<((?i:/script)|!--)"
@@ -162,7 +165,7 @@ def axis(field: str, title: str, **scale: Any) -> dict[str, Any]:
         "field": field,
         "type": "quantitative",
         "title": title,
-        "scale": {"zero": False, "nice": False, "padding": 10, **scale},
+        "scale": {"zero": False, "nice": False, "padding": PADDING, **scale},
         "axis": {"grid": False, "tickCount": 6, "labelOverlap": True, "labelSeparation": 4},
     }
 

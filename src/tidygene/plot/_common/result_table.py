@@ -47,6 +47,10 @@ class ResultTable:
             intercept = text(pick(table, terms)) == "Intercept"
             if intercept.any() and not intercept.all():
                 table, note = table.filter(~intercept), "The intercept is left out."
+        if terms and "comparison" in table:
+            # Two terms may read alike in words, and must then keep their labels as well.
+            distinct = table["comparison"].n_unique() == table.n_unique(["term", "comparison"])
+            terms = ["comparison"] if distinct else ["term", "comparison"]
         keys = pick(table, genes)
         names = pl.DataFrame(
             {
@@ -59,13 +63,18 @@ class ResultTable:
         return cls(table, names, title_of(*genes) or "gene", note)
 
     @property
-    def strata(self) -> list[str]:
+    def panels(self) -> list[str]:
         """The terms and strata, in order of first appearance."""
         return panels_of(self.names)
 
+    @property
+    def basis(self) -> str:
+        """The column that decides significance."""
+        return "p_adjusted" if "p_adjusted" in self.table else "p_value"
+
     def title(self, kind: str) -> str:
         """Make the chart's title. It names a lone panel, which has no header of its own."""
-        panels = self.strata
+        panels = self.panels
         return f"{kind}: {panels[0]}" if len(panels) == 1 and panels[0] else kind
 
     def numbers(self, *choices: str) -> pl.Series:

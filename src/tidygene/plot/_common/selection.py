@@ -56,24 +56,29 @@ def sample_color(view: FitView, name: str | None, chart: str) -> ChartVariable |
 
 def wanted_genes(view: FitView, genes: Genes) -> list[str]:
     """List the labels of the genes that a user names, once each and in the user's order."""
-    strata, by = view.strata, view.by
-    labels = pl.concat([gene_labels(stratum) for stratum in strata])
     if genes is None:
+        labels = pl.concat([gene_labels(stratum) for stratum in view.strata])
         if (count := labels.n_unique()) > 1:
             raise ArgumentError(f"Name the genes to plot: the fit has {count:,}.")
         return labels.head(1).to_list()
-    if not by:
+    if not view.by:
         raise ArgumentError("The fit is one model, with no by=, so leave out the genes.")
-    known = pl.concat([stratum.genes for stratum in strata])
-    if isinstance(genes, pl.LazyFrame) or hasattr(genes, "columns"):
-        table = to_polars(cast(Table, genes), "genes")
-        shared = [name for name in by if name in table.columns]
-        check_columns(table.schema, shared or by)
+    return wanted_labels(pl.concat([stratum.genes for stratum in view.strata]), genes, "gene")
+
+
+def wanted_labels(known: pl.DataFrame, given: Genes, noun: str) -> list[str]:
+    """List the labels of the genes or samples that a user names, among the ``known`` keys."""
+    labels, keys = text(known), known.columns
+    if isinstance(given, pl.LazyFrame) or hasattr(given, "columns"):
+        table = to_polars(cast(Table, given), f"{noun}s")
+        shared = [name for name in keys if name in table.columns]
+        check_columns(table.schema, shared or keys)
         asked, spellings = text(pick(table, shared)).to_list(), [text(pick(known, shared))]
     else:
-        asked, spellings = _asked(genes, by), [labels, *(text(key.to_frame()) for key in known)]
+        asked = _asked(given, keys, noun)
+        spellings = [labels, *(text(key.to_frame()) for key in known)]
     if not asked:
-        raise ArgumentError("There are no genes to plot. Check any filter that chose them.")
+        raise ArgumentError(f"There are no {noun}s to plot. Check any filter that chose them.")
     # A symbol may stand for several genes. A value that two keys hold is read as the first.
     found: dict[str, list[str]] = {}
     for spelling in spellings:
@@ -83,13 +88,15 @@ def wanted_genes(view: FitView, genes: Genes) -> list[str]:
     if unknown := [name for name in dict.fromkeys(asked) if name not in found]:
         choices = pl.concat(spellings).unique().sort().to_list()
         raise DataError(
-            f"The fit has no gene {listing(unknown)}. {suggestion(unknown[0], choices)}"
+            f"The fit has no {noun} {listing(unknown)}. {suggestion(unknown[0], choices)}"
         )
     return list(dict.fromkeys(label for name in asked for label in found[name]))
 
 
-def _asked(genes: Any, by: Sequence[str]) -> list[str]:
-    """Write one gene or many as text. Each is a tuple of all its keys, or else one of them."""
+def _asked(genes: Any, by: Sequence[str], noun: str) -> list[str]:
+    """Write one gene or sample, or many, as text. Each is a tuple of its keys, or one of them."""
+    if isinstance(genes, pl.Expr):
+        raise ArgumentError(f"Give the {noun}s by name, or as a table that you have filtered.")
     if isinstance(genes, tuple) and len(genes) == len(by) > 1:
         genes = genes if all(isinstance(gene, tuple) for gene in genes) else [genes]
     elif isinstance(genes, str | bytes) or not isinstance(genes, Iterable):
@@ -97,8 +104,8 @@ def _asked(genes: Any, by: Sequence[str]) -> list[str]:
     rows = [gene if isinstance(gene, tuple) else (gene,) for gene in genes]
     if {len(row) for row in rows} not in (set(), {1}, {len(by)}):
         raise ArgumentError(
-            f"A gene is named by {listing(by)}. Give a tuple of those for each gene, one of them "
-            "for each gene, or a table."
+            f"A {noun} is named by {listing(by)}. Give a tuple of those for each, one of them for "
+            "each, or a table."
         )
     columns = enumerate(zip(*rows, strict=True))
     keys = pl.DataFrame({str(i): pl.Series(list(values), strict=False) for i, values in columns})
