@@ -276,3 +276,20 @@ def test_ctrl_c_stops_a_fit_between_blocks(engine, monkeypatch):
         data.lazy().group_by("gene").agg(model.tidy()).collect(engine=engine)
         time.sleep(1)
     assert sum(blocks) < data.height / 4
+
+
+def test_one_long_group_does_not_lengthen_the_others(monkeypatch):
+    cells = []
+
+    def counted(analysis):
+        (data,) = analysis.dataset.strata
+        cells.append(data.genes.height * data.samples.height)
+        return lm_module.fit_linear(analysis)
+
+    monkeypatch.setattr(models, "fit_linear", counted)
+    rng = np.random.default_rng(0)
+    gene = np.arange(3_001).repeat([*rng.integers(10, 30, 3_000), 5_000])
+    data = pl.DataFrame({"gene": gene, "x": rng.normal(size=len(gene)), "y": np.sin(gene.cumsum())})
+    table = data.group_by("gene").agg(tg.expr.lm("y ~ x").glance()).unnest("glance")
+    assert table["nobs"].sum() == data.height
+    assert sum(cells) < 2 * data.height

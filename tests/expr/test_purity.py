@@ -7,10 +7,12 @@ import sys
 import expression_plans
 import polars as pl
 import pytest
-from expression_plans import QUESTIONS, THREADED, flatten, ragged, sorted_stream
+from expression_plans import QUESTIONS, SHEET, THREADED, flatten, ragged, sorted_stream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
+
+import tidygene as tg
 
 pytestmark = pytest.mark.filterwarnings("ignore::tidygene.TidygeneWarning")
 
@@ -65,3 +67,19 @@ def test_one_thread_and_thirty_two_give_the_same_rows(tmp_path):
             here = sorted_stream(ragged(0, enum=enum), QUESTIONS[name])
             for folder in runs:
                 assert_same_rows(pl.read_ipc(folder / f"{name} {enum}"), here)
+
+
+@pytest.mark.parametrize("gap", [None, "age", "copies"])
+def test_covariates_that_groups_share_change_nothing(gap):
+    """Groups of one size keep one copy of what they share, beside what each has of its own."""
+    data = pl.DataFrame({"gene": range(6)}).join(SHEET, how="cross", maintain_order="left_right")
+    row = pl.int_range(pl.len())
+    data = data.with_columns(y=(row**2).sin(), copies=(row**3).cos())
+    if gap is not None:
+        lost = row % SHEET.height == 5 if gap == "age" else row == 5
+        data = data.with_columns(pl.when(~lost).then(gap))
+    data = data.with_columns(y=pl.when((pl.col("gene") != 2) | (pl.col("arm") != "A")).then("y"))
+    model = tg.expr.lm("y ~ arm * scale(age) + center(copies) + C(dose)")
+    for question in model.tidy(), model.pairwise("arm"), model.anova("~ dose"), model.fitted():
+        together = flatten(data.group_by("gene").agg(result=question))
+        assert_same_rows(together, each_alone(data, ["gene"], question))

@@ -47,8 +47,9 @@ class GroupDesign(Design):
         assert isinstance(design, cls)
         pieces = [piece for _, piece in design._with_any_levels().pieces]
         undeclared = [atom for atom, each in levels.items() if each.has_own_baseline]
+        differences = {atom: [p for p in pieces if (atom, True) in _key(p)] for atom in undeclared}
         depends_on = {
-            _key(piece): [atom for atom in undeclared if _is_taken_at_baseline(piece, atom, pieces)]
+            _key(piece): [a for a in undeclared if _is_taken_at_baseline(piece, a, differences[a])]
             for piece in pieces
         }
         return replace(design, depends_on=depends_on)
@@ -173,15 +174,14 @@ def unspaced(text: str) -> str:
     return "".join(text.replace("`", "").replace("'", '"').split())
 
 
-def _is_taken_at_baseline(piece: Piece, factor: Atom, pieces: list[Piece]) -> bool:
-    """Say whether another piece gives this one's changes from the factor's baseline."""
+def _is_taken_at_baseline(piece: Piece, factor: Atom, others: list[Piece]) -> bool:
+    """Say whether one of the others, which differ from the factor's baseline, modifies a piece."""
     if any(coding.atom == factor for coding, _ in piece):
         return False
     numbers = {coding.atom for coding, _ in piece if not coding.levels}
     differences = {coding.atom for coding, reduced in piece if coding.levels and reduced}
     return any(
-        (factor, True) in _key(other)
-        and numbers == {coding.atom for coding, _ in other if not coding.levels}
+        numbers == {coding.atom for coding, _ in other if not coding.levels}
         and differences <= {coding.atom for coding, _ in other}
-        for other in pieces
+        for other in others
     )

@@ -140,11 +140,12 @@ def _answer(
         gaps = with_gaps(*(groups.column(name).to_frame() for name in formula.covariates))
         warn(f"Left out the rows with a null in {gaps}.")
     # A group that was never observed goes by the levels of its rows, and gets nulls for each.
-    is_observed = np.logical_or.reduceat(complete & observed, groups.first_rows)
-    counted = complete & (observed | ~is_observed.repeat(groups.sizes))
+    counted = complete & observed
+    if not (is_observed := groups.have_any(counted)).all():
+        counted |= complete & ~is_observed.repeat(groups.sizes)
     levels = find_levels(formula, schema, groups, complete, counted)
     groups = replace(groups, levels=levels)
-    has_data = np.logical_or.reduceat(complete, groups.first_rows)
+    has_data = groups.have_any(complete)
     if not has_data.all():
         yield question.unfitted(groups.subset(np.flatnonzero(~has_data)), Status.NO_DATA), {}
         if not has_data.any():

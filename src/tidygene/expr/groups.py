@@ -79,6 +79,10 @@ class GroupSet:
         """The first row in ``rows`` of each group."""
         return np.append(0, self.sizes[:-1].cumsum())
 
+    def have_any(self, flags: BoolArray) -> BoolArray:
+        """Find the groups that have a row with the flag."""
+        return np.logical_or.reduceat(flags, self.first_rows)
+
     def by_size(self) -> list["GroupSet"]:
         """Split into sets whose largest group has under twice the rows of the smallest.
 
