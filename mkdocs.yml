@@ -14,6 +14,7 @@ nav:
       - reading-files.md
       - formulas.md
       - contrasts.md
+      - reporting.md
       - counts.md
       - choosing-a-test.md
       - missing-values.md

@@ -7,9 +7,8 @@ import tidygene as tg
 study = tg.datasets.leukemia()  # a row for each gene and sample
 
 fit = tg.lm(study, "expression ~ lineage + age + sex", by="gene", sample="sample")
-table = fit.moderate().tidy("lineage")
+table = fit.moderate().top("lineage", n=None)  # every gene, the best first
 
-top = table.sort("p_value", nulls_last=True).head(10)
 with pl.Config(ascii_tables=True):  # prints in any terminal's encoding
-    print(top.select("gene", "term", "estimate", "statistic", "p_value", "p_adjusted"))
+    print(table.select("gene", "comparison", "estimate", "p_value", "p_adjusted").head(10))
 print(f"{(table['p_adjusted'] < 0.05).sum()} of {table.height} genes differ at an FDR of 5%.")

@@ -16,6 +16,7 @@ EXTRAS = {
     "vl_convert": r"\.save\(",
     "anndata": r"\banndata\b",
     "fastexcel": r"\bread_excel\b",
+    "xlsxwriter": r"\bwrite_excel\b",
     "distributed": r"\b(import|from) (dask\.)?distributed\b",
 }
 PACKAGE = Path(tg.__file__).parent
