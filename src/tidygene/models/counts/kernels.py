@@ -79,6 +79,11 @@ class CountModel:
     def _fit(self, glm: Glm[NegativeBinomial]) -> Regression:
         return fit_with_dispersion(glm) if self.mode == "per_gene" else glm.fit()
 
+    def _constrained(self, fit: Regression, constraint: Constraint) -> Regression:
+        if self.mode == "per_gene":
+            return fit_with_dispersion(Glm(fit.basis, fit.likelihood, constraint=constraint))
+        return fit.constrained(constraint)
+
     def _misfit(self, fit: Regression) -> FloatArray:
         """−2 log-likelihood, up to a constant. Deviances at two dispersions are not comparable."""
         return -2 * fit.log_likelihood() if self.mode == "per_gene" else fit.deviance()
@@ -136,7 +141,7 @@ class CountModel:
         for value, root in zip(nulls, roots, strict=True):
             side = np.sign(np.where(np.isnan(estimate), fold_change, estimate - value))
             for i, row in enumerate(np.nan_to_num(rows)):
-                held = self._fit(Glm(fit.basis, fit.likelihood, constraint=Constraint(row, value)))
+                held = self._constrained(fit, Constraint(row, value))
                 rise = self._misfit(held) - misfit
                 # Taking the root of a tiny difference would magnify its rounding error.
                 if (tiny := rise < 1e-5).any():
