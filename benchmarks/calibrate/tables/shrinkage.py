@@ -19,7 +19,8 @@ WITH_DESEQ2 = 5
 DESEQ2 = """
 suppressMessages(library(DESeq2))
 storage.mode(y) <- "integer"
-fit <- DESeq(DESeqDataSetFromMatrix(y, data.frame(group = factor(sheet$group)), ~group), quiet = TRUE)
+counts <- DESeqDataSetFromMatrix(y, data.frame(group = factor(sheet$group)), ~group)
+fit <- DESeq(counts, quiet = TRUE)
 cat(lfcShrink(fit, coef = 2, type = "normal", quiet = TRUE)$log2FoldChange)
 """
 
