@@ -17,7 +17,12 @@ from tidygene.models.linear.fit import LinearFit
 from tidygene.models.linear.lm import lm
 from tidygene.models.linear.voom import voom
 from tidygene.preprocess.counts import filter_expressed, library_sizes, log_cpm
+from tidygene.preprocess.hidden_factors import hidden_factors
+from tidygene.preprocess.normalize import normalize
+from tidygene.preprocess.pca import pca
 from tidygene.preprocess.remove_effects import remove_effects
+from tidygene.preprocess.scores import explain_components
+from tidygene.preprocess.vst import vst
 
 __version__ = "0.1.0"
 
@@ -33,16 +38,21 @@ __all__ = [
     "TidygeneWarning",
     "at",
     "datasets",
+    "explain_components",
     "expr",
     "filter_expressed",
     "from_anndata",
     "from_wide",
     "glm_nb",
+    "hidden_factors",
     "library_sizes",
     "lm",
     "log_cpm",
+    "normalize",
+    "pca",
     "plot",
     "pseudobulk",
     "remove_effects",
     "voom",
+    "vst",
 ]

@@ -12,7 +12,7 @@ from agreement import KEYS, assert_same
 import tidygene as tg
 from tidygene.data import dataset
 from tidygene.data.lazy import scan, survey
-from tidygene.models import normalization
+from tidygene.execution import by_sample
 
 FORMULA = "expression ~ group + age"
 
@@ -22,7 +22,7 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(dataset, "ROWS_IN_MEMORY", 0)
     monkeypatch.setattr(scan, "BATCH_ROWS", 500)
     monkeypatch.setattr(survey, "LARGE_PART_CELLS", 700)
-    monkeypatch.setattr(normalization, "LARGE_PART_CELLS", 1_400)
+    monkeypatch.setattr(by_sample, "LARGE_PART_CELLS", 1_400)
 
 
 def study():

@@ -1,25 +1,7 @@
 # Writes the tables that test_against_r.py compares with. Run it through `python tests/r/inputs.py`.
 # It uses only methods that have not changed from limma 3.54 and edgeR 3.40 to their later versions.
 suppressMessages({library(edgeR); library(splines); library(broom)})
-folders <- commandArgs(TRUE)
-
-read_long <- function(name) {
-  read.csv(file.path(folders[1], paste0(name, ".csv")), colClasses = c(sample = "character"))
-}
-save_table <- function(name, table) {  # write.csv gives 15 digits
-  write.csv(table, file.path(folders[2], paste0(name, ".csv")), row.names = FALSE, na = "")
-}
-samples_of <- function(long) long[!duplicated(long$sample), ]
-matrix_of <- function(long, value) {
-  names <- list(unique(long$gene), unique(long$sample))
-  matrix(long[[value]], ncol = length(names[[2]]), byrow = TRUE, dimnames = names)
-}
-long_of <- function(values, name) {
-  setNames(as.data.frame(as.table(values)), c("gene", "sample", name))
-}
-# Every gene informs the prior and the adjustment, but a few are enough to check them.
-few <- function(table, rows = 40) table[round(seq(1, nrow(table), length.out = rows)), ]
-stack_up <- function(items, f) do.call(rbind, lapply(items, f))
+source(file.path(commandArgs(TRUE)[2], "frames.R"))
 snake <- function(table) setNames(as.data.frame(table), gsub("(.)\\.", "\\1_", names(table)))
 label <- function(term) {
   term <- sub("(Intercept)", "Intercept", term, fixed = TRUE)

@@ -1,16 +1,14 @@
 """Normalisation factors for library sizes."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
 
-from tidygene.data.lazy.survey import LARGE_PART_CELLS
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.execution.batches import GeneBatch
+from tidygene.execution.by_sample import SampleValues
 from tidygene.execution.passes import Passes
-from tidygene.parallel import on_threads
 
 Normalization = Literal["tmm", "rle", "upperquartile", "total"]
 NORMALIZATIONS = (*get_args(Normalization), None)
@@ -25,7 +23,7 @@ def norm_factors(
     """
     if method == "total":
         return np.ones(len(sizes))
-    samples = _SampleCounts(passes, used)
+    samples = SampleValues(passes, _adjusted_counts, used)
     if method == "rle":
         return samples.map(partial(_median_ratio, passes.map(_log_means)[used])) / sizes
     quartiles = samples.map(_upper_quartile) / sizes
@@ -40,41 +38,9 @@ def norm_factors(
     return samples.map(partial(_tmm, samples.of(int(nearest[sizes[nearest].argmax()]))))
 
 
-class _SampleCounts:
-    """Gives all the used genes' counts in a sample, reading as many samples as fit in memory."""
-
-    def __init__(self, passes: Passes, used: BoolArray) -> None:
-        self.passes, self.used = passes, used
-        self.step = max(LARGE_PART_CELLS // 2 // len(used), 1)
-        self.loaded: dict[int, FloatArray] = {}
-
-    def _load(self, start: int) -> FloatArray:
-        if start not in self.loaded:
-            self.loaded.clear()  # first, so that the next samples can take these ones' memory
-            kernel = partial(_some_samples, slice(start, start + self.step))
-            self.loaded[start] = self.passes.map(kernel, self.used)
-        return self.loaded[start]
-
-    def of(self, sample: int) -> FloatArray:
-        """The counts of one sample."""
-        return np.array(self._load(sample - sample % self.step)[sample % self.step])
-
-    def map(self, function: Callable[[FloatArray], float]) -> FloatArray:
-        """Apply a function to each sample's counts."""
-        values = []
-        for start in range(0, self.passes.data.samples.height, self.step):
-            values += on_threads(function, list(self._load(start)), len(self.used) > 5_000)
-        return np.array(values)
-
-
 def _adjusted_counts(batch: GeneBatch) -> FloatArray:
     """The counts with any offset divided out, so that what it explains is not normalised twice."""
     return batch.measured if batch.offset is None else batch.measured / batch.relative_exposure()
-
-
-def _some_samples(samples: slice, batch: GeneBatch, used: BoolArray) -> FloatArray:
-    counts = _adjusted_counts(batch)[samples]
-    return counts if used.all() else counts.compress(used, axis=1)
 
 
 def _log_means(batch: GeneBatch) -> FloatArray:

@@ -1,6 +1,8 @@
 """Altair charts of result tables and of fits. They need the ``altair`` package."""
 
 from tidygene.plot.diagnostics import diagnostics
+from tidygene.plot.distances import distances
+from tidygene.plot.each_sample import distributions, library_sizes
 from tidygene.plot.genes import genes
 from tidygene.plot.heatmap import heatmap
 from tidygene.plot.mean_variance import dispersion, mean_variance, shrinkage
@@ -11,8 +13,11 @@ from tidygene.plot.volcano import ma, volcano
 __all__ = [
     "diagnostics",
     "dispersion",
+    "distances",
+    "distributions",
     "genes",
     "heatmap",
+    "library_sizes",
     "ma",
     "mean_variance",
     "p_values",
