@@ -52,4 +52,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for frame in (arrays, two_genes, repeats, counts):
             frame().write_csv(Path(scratch, f"{frame.__name__}.csv"))
-        subprocess.run(["Rscript", FOLDER / "generate.R", scratch, FOLDER], check=True)
+        for script in sorted(FOLDER.glob("*.R")):
+            subprocess.run(["Rscript", script, scratch, FOLDER], check=True)

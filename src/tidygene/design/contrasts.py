@@ -1,23 +1,21 @@
 """Contrasts: weighted sums of coefficients and of points of the design."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, time, timedelta
-from itertools import combinations
+from functools import partial
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from tidygene.design import names
 from tidygene.design.coding import Coding
-from tidygene.design.matrix import Design, stacked
-from tidygene.design.points import is_number, rows_at
+from tidygene.design.matrix import Design
+from tidygene.design.points import Points, is_number, offsets_at, rows_at
 from tidygene.engine.arrays import FloatArray
-from tidygene.errors import ArgumentError, DesignError, quote
+from tidygene.errors import ArgumentError, quote
 from tidygene.formula.evaluate import LARGEST
 from tidygene.formula.values import Variables, level_label
-
-MOST_PAIRED_LEVELS = 100
 
 Point = tuple[tuple[str, Any], ...]
 """Some of the variables, each with its value."""
@@ -34,6 +32,15 @@ class Contrast:
     def of(cls, label: str) -> "Contrast":
         """The contrast that is one coefficient."""
         return cls(((1.0, label),))
+
+    @classmethod
+    def at(cls, point: Point) -> "Contrast":
+        """The contrast that is the mean at one point."""
+        return cls(((1.0, point),))
+
+    def given(self, cell: Point) -> "Contrast":
+        """The same comparison of points, with further variables set in each of them."""
+        return Contrast(tuple((w, p if isinstance(p, str) else p + cell) for w, p in self.parts))
 
     @property
     def coefficient(self) -> str | None:
@@ -104,38 +111,12 @@ def at(**values: Any) -> Contrast:
     for name, value in values.items():
         if not isinstance(value, str | Number | np.generic | date | time | timedelta):
             raise ArgumentError(f"at() takes one value for {quote(name)}, not {value!r}.")
-    return Contrast(((1.0, tuple(values.items())),))
+    return Contrast.at(tuple(values.items()))
 
 
 def level_points(coding: Coding) -> dict[str, Contrast]:
     """The point of each level of a factor, by the level's label."""
     return {level_label(level): at(**{coding.atom.label: level}) for level in coding.levels}
-
-
-def pairs(design: Design, factor: str) -> dict[str, Contrast]:
-    """Compare each level of a factor with each earlier one, under a label such as ``b - a``."""
-    term = names.find_term(design, factor) or ()
-    if len(term) > 1:
-        raise DesignError(
-            f"{quote(factor)} is an interaction, but pairwise() takes one factor. "
-            "Compare its cells with contrast() and tg.at(...)."
-        )
-    atoms = term or names.atoms_of(design, factor)
-    codings = [design.codings[atom] for atom in atoms if design.codings[atom].levels]
-    if not atoms:
-        raise names.unknown(design, factor)
-    if not codings:
-        raise DesignError(
-            f"{quote(factor)} is a number in this model, so it has no pairs of levels. "
-            f"Write C({factor}) in the formula to make it a factor."
-        )
-    if len(codings[0].levels) > MOST_PAIRED_LEVELS:
-        raise DesignError(
-            f"{quote(factor)} has {len(codings[0].levels):,} levels; the limit for all pairs is "
-            f"{MOST_PAIRED_LEVELS}. Name the pairs that you want in contrast()."
-        )
-    points = level_points(codings[0])
-    return {f"{b} - {a}": points[b] - points[a] for a, b in combinations(points, 2)}
 
 
 def contrast_rows(
@@ -145,20 +126,45 @@ def contrast_rows(
 
     A covariate that differs between genes is held at each gene's mean.
     """
-    rows: dict[Point | str, FloatArray] = {}
+
+    def of_coefficient(wanted: str) -> FloatArray:
+        return np.array([[label == wanted] for label in design.labels], np.float64)
+
+    return _sums(contrasts, of_coefficient, lambda points: rows_at(design, points, gene_specific))
+
+
+def contrast_offsets(
+    design: Design, contrasts: list[Contrast], gene_specific: Variables
+) -> FloatArray:
+    """What the formula's offsets add to each contrast: contrasts × genes, or × 1.
+
+    They add nothing to a coefficient, and cancel between points that agree in their variables.
+    """
+    if not design.formula.offsets:
+        return np.zeros((len(contrasts), 1))
+    of_points = partial(offsets_at, design, gene_specific=gene_specific)
+    return _sums(contrasts, lambda _: np.zeros(1), of_points)
+
+
+def _sums(
+    contrasts: list[Contrast],
+    of_coefficient: Callable[[str], FloatArray],
+    of_points: Callable[[Points], FloatArray],
+) -> FloatArray:
+    """Each contrast's weighted sum of some array, given that of a coefficient and of points."""
+    values: dict[Point | str, FloatArray] = {}
     alike: dict[tuple[str, ...], list[Point]] = {}
     for part in dict.fromkeys(part for contrast in contrasts for _, part in contrast.parts):
         if isinstance(part, str):
-            rows[part] = np.array([[label == part] for label in design.labels], np.float64)
+            values[part] = of_coefficient(part)
         else:
             alike.setdefault(tuple(dict(part)), []).append(part)
     for variables, points in alike.items():
         columns = {name: [dict(point)[name] for point in points] for name in variables}
-        rows.update(zip(points, rows_at(design, columns, gene_specific), strict=True))
-    result = []
-    for contrast in contrasts:
-        weighted = [weight * rows[part] for weight, part in contrast.parts]
-        total, size = sum(weighted), sum(map(np.abs, weighted))
-        # Weights that cancel must leave an exact zero, or the rounding would seem inestimable.
-        result.append(np.where(np.abs(total) > 1e-13 * size, total, 0)[None])
-    return stacked(result)
+        values.update(zip(points, of_points(columns), strict=True))
+    terms = [(weight, part) for contrast in contrasts for weight, part in contrast.parts]
+    weighted = np.stack(np.broadcast_arrays(*(weight * values[part] for weight, part in terms)))
+    starts = np.cumsum([0, *(len(contrast.parts) for contrast in contrasts[:-1])])
+    total, size = np.add.reduceat(weighted, starts), np.add.reduceat(abs(weighted), starts)
+    # Weights that cancel must leave an exact zero, or the rounding would seem inestimable.
+    return np.where(abs(total) > 1e-13 * size, total, 0)

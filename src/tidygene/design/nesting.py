@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tidygene.design import names
+from tidygene.design.constraints import ConstrainedDesign
+from tidygene.design.contrasts import Contrast, contrast_offsets, contrast_rows
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import BoolArray, FloatArray, dot
 from tidygene.engine.basis import Basis
@@ -12,7 +14,7 @@ from tidygene.engine.groups import Groups
 from tidygene.engine.solver import Factorization, factorize
 from tidygene.errors import DesignError, SameModelError, listing, quote
 from tidygene.formula.parse import Formula, Term, term_label
-from tidygene.formula.values import missing
+from tidygene.formula.values import Variables, missing
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,11 @@ class Hypothesis:
     larger: Design
     smaller: Design
 
-    @property
-    def contrast(self) -> FloatArray | None:
-        """The row of the larger model's one further coefficient, if only that sets them apart."""
+    def contrast(self, gene_specific: Variables) -> FloatArray | None:
+        """The row of the one contrast or further coefficient that sets the models apart, if any."""
+        if isinstance(self.smaller, ConstrainedDesign):
+            contrasts = self.smaller.contrasts
+            return None if contrasts[1:] else contrast_rows(self.larger, contrasts, gene_specific)
         larger, smaller = self.larger, self.smaller
         kept = set(smaller.labels) - smaller.without
         if () in smaller.terms and () not in larger.terms:
@@ -99,6 +103,23 @@ def dropping(design: Design, dropped: list[str]) -> Hypothesis:
 def _specific_width(design: Design) -> int:
     """How many free columns differ between genes. Only each gene can tell their rank."""
     return int((design.is_free & design.gene_specific).sum())
+
+
+def all_zero(design: Design, contrasts: dict[str, Contrast]) -> Hypothesis:
+    """Test that all these contrasts are zero. One that follows from the others adds no df."""
+    listed = list(contrasts.values())
+    if contrast_offsets(design, listed, design.probe).any():
+        raise DesignError(
+            f"The offset does not cancel in {listing(contrasts)}, so no smaller model sets it to "
+            "zero. Compare points that agree in the offset, or test each with contrast()."
+        )
+    smaller = ConstrainedDesign.of(design, listed)
+    if smaller.shared_basis.rank == design.shared_basis.rank and not design.gene_specific.any():
+        raise SameModelError(
+            f"The samples cannot estimate {listing(contrasts)}, so there is nothing to test: "
+            f"{'; '.join(design.dependencies()[:3])}."
+        )
+    return Hypothesis(", ".join(contrasts), design, smaller)
 
 
 def against(design: Design, reduced: Design) -> Hypothesis:

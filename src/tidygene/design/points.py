@@ -17,7 +17,7 @@ from tidygene.design.matrix import AtomValues, Design
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import DesignError, LevelError, listing, quote, suggestion
 from tidygene.formula.evaluate import LARGEST, check_finite, evaluate
-from tidygene.formula.functions import mean
+from tidygene.formula.functions import mean, numbers
 from tidygene.formula.parse import source_of
 from tidygene.formula.values import Factor, Variable, Variables, array_of, level_label, with_array
 
@@ -41,10 +41,25 @@ def rows_at(design: Design, points: Points, gene_specific: Variables) -> FloatAr
     return design.rows(values, count).transpose(1, 0, 2)
 
 
+def offsets_at(design: Design, points: Points, gene_specific: Variables) -> FloatArray:
+    """The sum of the formula's offsets at each point: points × genes, or × 1.
+
+    An offset whose variables the points leave out is held at its mean over the samples.
+    """
+    total = np.zeros((max(map(len, points.values()), default=1), 1))
+    points, variables = _with_other_names(design, points), {**gene_specific, **design.shared}
+    for coding in map(Coding, design.formula.offsets):
+        if set(coding.atom.variables) & set(points):
+            total = total + _atom_at(design, coding, points, variables).columns(coding, False)[0]
+        else:
+            total = total + mean(numbers(design.value(coding.atom, gene_specific)), slice(None))
+    return total
+
+
 def _with_other_names(design: Design, points: Points) -> Points:
     """Give a factor's levels under both of its names, such as ``dose`` and ``C(dose)``."""
     sources = {atom.label: source_of(atom) for atom, c in design.codings.items() if c.levels}
-    known = [*(name for atom in design.codings for name in atom.variables), *sources]
+    known = [*design.formula.covariates, *sources]
     completed = dict(points)
     for name, values in points.items():
         if name not in known:
@@ -70,7 +85,8 @@ def _atom_at(design: Design, coding: Coding, points: Points, variables: Variable
     for name, setting, chosen in zip(atom.variables, settings, combinations, strict=True):
         samples = array_of(variables[name])
         added = np.broadcast_to(setting[:, chosen], (count, averaged, samples.shape[1]))
-        extended[name] = with_array(variables[name], np.vstack([samples, *added]))
+        stacked = np.vstack([samples, added.reshape(count * averaged, -1)])
+        extended[name] = with_array(variables[name], stacked)
     value = evaluate(atom, extended, design.formula.functions, design.samples)
     check_finite(atom, value, extended)
     value = with_array(value, array_of(value)[..., design.samples :, :])

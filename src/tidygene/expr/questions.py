@@ -18,7 +18,8 @@ from tidygene.data.roles import GROUP
 from tidygene.data.variables import is_factor
 from tidygene.design import contrast_text, names, nesting
 from tidygene.design.contrast_text import Written
-from tidygene.design.contrasts import Contrast, pairs
+from tidygene.design.contrasts import Contrast
+from tidygene.design.factors import pairs
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import BoolArray
 from tidygene.engine.status import Status

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from tidygene.design.contrasts import Contrast
-from tidygene.engine.arrays import FloatArray
+from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.shrinkage import shrink
 from tidygene.engine.status import Status
 from tidygene.engine.tails import t_quantile
@@ -30,14 +30,20 @@ def estimate_columns(
         if options.threshold:
             against_zero = stratum.effects(contrasts, replace(options, threshold=0))
         columns |= _shrunken(against_zero, options.conf_level)
-    if len(contrasts) < len(found):
-        there = np.array([contrast is not None for contrast in found.values()])
-        for name in columns.keys() - {"mean_expression", "nobs"}:
-            blank = Status.NOT_ESTIMABLE if name == "status" else np.nan
-            filled = np.full((len(found), stratum.data.genes.height), blank)
-            filled[there] = columns[name]
-            columns[name] = filled
-    return columns
+    there = np.array([contrast is not None for contrast in found.values()])
+    return with_null_rows(columns, there, stratum.data.genes.height)
+
+
+def with_null_rows(columns: Columns, there: BoolArray, genes: int) -> Columns:
+    """Spread columns over the rows that are ``there``, and make the others not estimable."""
+    if there.all():
+        return columns
+    spread = {}
+    for name in columns.keys() - {"mean_expression", "nobs"}:
+        blank = Status.NOT_ESTIMABLE if name == "status" else np.nan
+        spread[name] = np.full((len(there), genes), blank)
+        spread[name][there] = columns[name]
+    return columns | spread
 
 
 def reported_names(columns: Columns) -> tuple[str, str, str]:

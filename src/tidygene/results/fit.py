@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, check_alpha, check_choice, check_count
+from tidygene.arguments import Names, as_optional_names, check_alpha, check_choice, check_count
+from tidygene.data.convert import Table
 from tidygene.data.dataset import Dataset
 from tidygene.data.sets import Sets
 from tidygene.data.stratum import StratumData, Unfitted
@@ -20,9 +21,11 @@ from tidygene.errors import warn
 from tidygene.execution import rows
 from tidygene.parallel import working
 from tidygene.results import overview, questions, summary, tables
+from tidygene.results.by_level import PairsByLevel
 from tidygene.results.estimates import estimate_columns
 from tidygene.results.gene_sets import SetOptions, SetTest, set_table
 from tidygene.results.inference import Options, Test
+from tidygene.results.predictions import prediction_table
 from tidygene.results.protocol import Description, StratumFit
 from tidygene.results.tables import Columns
 from tidygene.results.top import top_columns, top_table
@@ -139,6 +142,8 @@ class Fit(Generic[S]):
         self,
         factor: str,
         *,
+        by: Names = None,
+        reference: Any = None,
         conf_level: float = 0.95,
         adjust: Adjustment | None = "BH",
         threshold: float = 0,
@@ -148,12 +153,47 @@ class Fit(Generic[S]):
         """Each level of a factor less each earlier one, with the columns and options of `tidy`.
 
         Other factors are averaged evenly, and numbers are held at their mean.
+
+        Args:
+            factor: The factor whose levels are compared.
+            by: Other factors, at each of whose levels to compare them. Each gets a column.
+            reference: Compare each other level with this one only.
         """
         options = Options(conf_level, threshold, log_odds, shrink)
-        return self._effects(questions.pairwise(factor), options, adjust)
+        pairs = PairsByLevel(factor, as_optional_names("by", by), reference)
+        table = self._effects({factor: pairs.contrasts}, options, adjust)
+        return pairs.relabel(table, [stratum.design for stratum in self._fitted], self._dataset)
+
+    @working("predict")
+    def predict(
+        self, points: str | Sequence[str] | Table, *, genes: Any = None, conf_level: float = 0.95
+    ) -> pl.DataFrame:
+        """A row for each gene and point, with the fitted mean and its confidence interval.
+
+        Variables that the points leave out are averaged as in `tg.at`. Counts are given as log2
+        CPM. Splines keep the fit's knots, and a level that the fit lacks is an error.
+
+        Args:
+            points: A frame with a row for each point. Or the names of factors, for every
+                combination of their levels; ``nobs`` then counts the gene's observations in each.
+            genes: The only genes to compute: one, a list, or a frame that has their keys.
+            conf_level: Of the confidence interval.
+
+        Examples:
+            >>> import tidygene as tg
+            >>> fit = tg.lm(tg.datasets.leukemia(), "expression ~ lineage", by="gene")
+            >>> fit.predict("lineage", genes="38147_at").select("lineage", "nobs").rows()
+            [('B', 95), ('T', 33)]
+        """
+        return prediction_table(self._dataset, self._strata, points, genes, Options(conf_level))
 
     def anova(
-        self, reduced: str | None = None, *, drop: Names = None, adjust: Adjustment | None = "BH"
+        self,
+        reduced: str | None = None,
+        *,
+        drop: Names = None,
+        contrasts: Contrasts | None = None,
+        adjust: Adjustment | None = "BH",
     ) -> pl.DataFrame:
         """The F-test of nested models: the test to prefer.
 
@@ -163,27 +203,44 @@ class Fit(Generic[S]):
             reduced: The smaller model, such as ``"~ age"``.
             drop: Variables, terms or coefficients to test together. A variable or a term takes
                 with it every term that involves it.
+            contrasts: Contrasts, written as for `contrast`, to test in one test that all are zero.
+                One that follows from the others does not count in ``df``.
             adjust: As in `tidy`.
         """
-        return self._test("anova", reduced, drop, adjust)
+        return self._test("anova", questions.Tested(reduced, drop, contrasts), adjust)
 
     def lrt(
-        self, reduced: str | None = None, *, drop: Names = None, adjust: Adjustment | None = "BH"
+        self,
+        reduced: str | None = None,
+        *,
+        drop: Names = None,
+        contrasts: Contrasts | None = None,
+        adjust: Adjustment | None = "BH",
     ) -> pl.DataFrame:
         """The large-sample likelihood ratio test, with the arguments of `anova`."""
-        return self._test("lrt", reduced, drop, adjust)
+        return self._test("lrt", questions.Tested(reduced, drop, contrasts), adjust)
 
     def wald(
-        self, reduced: str | None = None, *, drop: Names = None, adjust: Adjustment | None = "BH"
+        self,
+        reduced: str | None = None,
+        *,
+        drop: Names = None,
+        contrasts: Contrasts | None = None,
+        adjust: Adjustment | None = "BH",
     ) -> pl.DataFrame:
         """The large-sample Wald test, with the arguments of `anova`."""
-        return self._test("wald", reduced, drop, adjust)
+        return self._test("wald", questions.Tested(reduced, drop, contrasts), adjust)
 
     def score(
-        self, reduced: str | None = None, *, drop: Names = None, adjust: Adjustment | None = "BH"
+        self,
+        reduced: str | None = None,
+        *,
+        drop: Names = None,
+        contrasts: Contrasts | None = None,
+        adjust: Adjustment | None = "BH",
     ) -> pl.DataFrame:
         """The large-sample score test, with the arguments of `anova`."""
-        return self._test("score", reduced, drop, adjust)
+        return self._test("score", questions.Tested(reduced, drop, contrasts), adjust)
 
     @working("gene_sets")
     def gene_sets(
@@ -276,13 +333,11 @@ class Fit(Generic[S]):
 
     @working("tests")
     def _test(
-        self, test: Test, reduced: str | None, drop: Names, adjust: Adjustment | None
+        self, test: Test, tested: questions.Tested, adjust: Adjustment | None
     ) -> pl.DataFrame:
         check_choice("adjust", adjust, ADJUSTMENTS)
         strata = self._fitted
-        asked = questions.in_each(
-            strata, partial(questions.hypotheses, self._dataset, reduced, drop)
-        )
+        asked = questions.in_each(strata, partial(questions.hypotheses, self._dataset, tested))
         if test != "anova" and any(stratum.is_small_for_chi_square() for stratum in strata):
             warn(
                 f"With under 10 residual df, the chi-square reference of {test}() is liberal: it "

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tidygene.arguments import check_choice, check_not_negative
-from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.engine.status import Status
 from tidygene.engine.tails import chi_square_tail, f_tail, t_quantile, t_tail
 from tidygene.errors import ArgumentError
@@ -41,6 +42,10 @@ class Scale(NamedTuple):
     variance: FloatArray
     df: FloatArray
     status: IntArray
+
+    def of_chosen(self, chosen: BoolArray | None) -> "Scale":
+        """Keep the chosen genes, or all for None."""
+        return Scale(*(of_chosen(values, chosen) for values in self))
 
 
 def unless_estimable(status: IntArray, inestimable: np.ndarray) -> IntArray:
@@ -87,6 +92,27 @@ def effect_columns(
         "p_value": p_value,
         "conf_low": estimate - margin,
         "conf_high": np.add(estimate, margin, out=margin),
+    }
+
+
+def of_chosen(values: NDArray[Any], chosen: BoolArray | None) -> NDArray[Any]:
+    """Take the chosen genes along the last axis, or all for None."""
+    return values if chosen is None else values[..., chosen]
+
+
+def prediction_columns(
+    estimate: FloatArray, unscaled_variance: FloatArray, scale: Scale, conf_level: float
+) -> Columns:
+    """Fitted means with their t intervals, which need no test."""
+    std_error = np.sqrt(unscaled_variance * scale.variance)
+    margin = std_error * t_quantile(conf_level, scale.df)
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "df": np.where(np.isnan(std_error), np.nan, scale.df),
+        "conf_low": estimate - margin,
+        "conf_high": estimate + margin,
+        "status": unless_estimable(scale.status, np.isnan(unscaled_variance)),
     }
 
 

@@ -13,10 +13,10 @@ from tidygene.data.stratum import StratumData
 from tidygene.design.contrasts import Contrast
 from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
-from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.engine.status import Status
 from tidygene.execution.passes import Passes
-from tidygene.results.inference import Options, Test
+from tidygene.results.inference import Options, Test, of_chosen
 from tidygene.results.moderation import Variances
 from tidygene.results.scatter import Scatter, ScatterKind, shrinkage
 from tidygene.results.tables import Columns
@@ -86,6 +86,7 @@ class Residuals(NamedTuple):
     """Each has a last axis of genes."""
 
 
+PREDICTED = ("estimate", "std_error", "df", "conf_low", "conf_high", "status")
 BROOM_DIAGNOSTICS = (".fitted", ".resid", ".hat", ".std_resid", ".cooksd")
 
 
@@ -137,6 +138,20 @@ class StratumFit(ABC):
     @abstractmethod
     def describe(cls, strata: Sequence[Self], roles: Roles) -> Description:
         """Sum up what was done, over all the fitted strata."""
+
+    def predictions(
+        self, points: list[Contrast], chosen: BoolArray | None, conf_level: float
+    ) -> Columns:
+        """Give the `PREDICTED` columns at each point, for the chosen genes (None for all).
+
+        This computes every gene, so a family overrides it if it can compute those alone.
+        """
+        columns = self.effects(points, Options(conf_level))
+        return {name: of_chosen(columns[name], chosen) for name in PREDICTED}
+
+    def passes_of(self, chosen: BoolArray | None) -> Passes:
+        """Give the passes over the chosen genes, or over all for None."""
+        return self.passes if chosen is None else self.passes.only(chosen)
 
     def status(self) -> IntArray:
         """Give each gene's status, which counts a coefficient that it cannot estimate."""

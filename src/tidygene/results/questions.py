@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from tidygene.arguments import as_names
+from tidygene.arguments import Names, as_names
 from tidygene.data.dataset import Dataset
 from tidygene.data.variables import shared_covariate
 from tidygene.design import contrast_text, names, nesting
 from tidygene.design.contrast_text import Contrasts, Written
-from tidygene.design.contrasts import Contrast, contrast_rows, pairs
+from tidygene.design.contrasts import Contrast, contrast_rows
 from tidygene.design.matrix import Design, Samples
 from tidygene.design.nesting import Hypothesis
 from tidygene.errors import ArgumentError, DesignError, FormulaError, LevelError, quote
@@ -127,24 +127,27 @@ def _is_zero(design: Design, contrast: Contrast) -> bool:
     return all(abs(sum(same)) <= 1e-13 * sum(map(abs, same)) for same in weights.values())
 
 
-def pairwise(factor: str) -> Wanted:
-    """Ask for each pair of a factor's levels."""
-    if not isinstance(factor, str):
-        raise ArgumentError(f"factor must be the name of one factor, not {factor!r}.")
-    return {factor: lambda design: pairs(design, factor)}
+class Tested(NamedTuple):
+    """The three ways to say what a test is of. With none, it is of each term."""
+
+    reduced: str | None
+    drop: Names
+    contrasts: Contrasts | None
 
 
-def hypotheses(
-    dataset: Dataset, reduced: str | None, drop: str | Sequence[str] | None, stratum: StratumFit
-) -> list[Hypothesis]:
+def hypotheses(dataset: Dataset, tested: Tested, stratum: StratumFit) -> list[Hypothesis]:
     """Find the pairs of nested models that a test compares."""
-    if reduced is not None and drop is not None:
-        raise ArgumentError("Give a reduced formula or drop=, not both.")
-    if drop is not None:
-        return [nesting.dropping(stratum.design, as_names("drop", drop))]
-    if reduced is None:
-        return nesting.each_term(stratum.design)
-    return [nesting.against(stratum.design, reduced_design(dataset, stratum, reduced))]
+    design = stratum.design
+    if sum(way is not None for way in tested) > 1:
+        raise ArgumentError("Give only one of a reduced formula, drop= and contrasts=.")
+    if tested.drop is not None:
+        return [nesting.dropping(design, as_names("drop", tested.drop))]
+    if tested.contrasts is not None:
+        found = {name: find(design)[name] for name, find in contrasts(tested.contrasts).items()}
+        return [nesting.all_zero(design, found)]
+    if tested.reduced is not None:
+        return [nesting.against(design, reduced_design(dataset, stratum, tested.reduced))]
+    return nesting.each_term(design)
 
 
 def reduced_design(dataset: Dataset, stratum: StratumFit, text: str) -> Design:
@@ -153,7 +156,7 @@ def reduced_design(dataset: Dataset, stratum: StratumFit, text: str) -> Design:
     if not isinstance(text, str) or "~" not in text:
         raise ArgumentError(
             f'The reduced model is a formula, such as "~ age", not {text!r}. '
-            "To test a term or a variable, pass it as drop=."
+            "To test a term or a variable, pass it as drop=; to test contrasts, as contrasts=."
         )
     formula = parse(text, full.formula.functions, needs_response=False)
     if formula.response not in (None, full.formula.response):

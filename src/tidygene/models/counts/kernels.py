@@ -88,15 +88,17 @@ class CountModel:
         """−2 log-likelihood, up to a constant. Deviances at two dispersions are not comparable."""
         return -2 * fit.log_likelihood() if self.mode == "per_gene" else fit.deviance()
 
+    def _library(self, batch: GeneBatch) -> FloatArray:
+        """Give the sizes that CPM are per million of. With none, a CPM is a count."""
+        if batch.offset is None:
+            return self.exposure if self.normalized else self.exposure * 1e6
+        if self.normalized:
+            return self.exposure * batch.relative_exposure()
+        return batch.exposure(self.exposure)
+
     def abundance(self, batch: GeneBatch) -> FloatArray:
         """Give each gene's log₂ CPM or, with no library sizes, its log₂ mean count."""
-        if batch.offset is None:
-            library = self.exposure if self.normalized else self.exposure * 1e6
-        elif self.normalized:
-            library = self.exposure * batch.relative_exposure()
-        else:
-            library = batch.exposure(self.exposure)
-        return statistics.abundance(_counts(batch, library, np.array([0.05])))
+        return statistics.abundance(_counts(batch, self._library(batch), np.array([0.05])))
 
     def first_fit(self, batch: GeneBatch, dispersion: FloatArray) -> CountSummary:
         """Fit each gene at these dispersions or, if each is to have its own, at the best."""
@@ -149,6 +151,23 @@ class CountModel:
                 root[i] = np.where(held.converged, side[i] * np.sqrt(rise), np.nan)
         return CountEffects(estimate, variance, fold_change, log2_variance, roots)
 
+    def log2_cpm(
+        self, points: list[Contrast], batch: GeneBatch, *kept: Any
+    ) -> tuple[FloatArray, FloatArray, BoolArray]:
+        """Give the fitted means at points, their unscaled variances, and which are not estimable.
+
+        A mean is NaN also where it is zero, because all the counts that inform it are.
+        """
+        fit, genes = self.refit(batch, *kept), batch.y.shape[1]
+        rows = fit.basis.translate(contrast_rows(self.design, points, batch.gene_specific))
+        variance = for_each_gene(fit.information().variances(rows), genes)
+        inestimable = np.isnan(factorize(fit.basis, fit.likelihood.observed()).variances(rows))
+        # The exposure is a multiple of the library, by one factor in all of a gene's samples.
+        ratios = np.where(np.isnan(batch.y), np.nan, fit.likelihood.exposure / self._library(batch))
+        log_cpm = apply(rows, fit.parameters) + np.log(1e6 * np.fmax.reduce(ratios, axis=0))
+        estimate = np.where(np.isnan(variance), np.nan, log_cpm / np.log(2))
+        return estimate, variance / np.log(2) ** 2, for_each_gene(inestimable, genes)
+
     def compare(
         self, hypotheses: list[Hypothesis], test: Test, batch: GeneBatch, *kept: Any
     ) -> CountComparison:
@@ -172,7 +191,7 @@ class CountModel:
             else:
                 chi_square = self._misfit(smaller) - self._misfit(larger)
             fold_change = np.full(len(df), np.nan)
-            if (row := hypothesis.contrast) is not None:
+            if (row := hypothesis.contrast(batch.gene_specific)) is not None:
                 padded = statistics.padded_fit(larger)
                 fold_change = statistics.log2_fold_changes(padded, larger.basis.translate(row))[0]
             rows.append((chi_square, df, rank, larger.converged & smaller.converged, fold_change))

@@ -11,7 +11,7 @@ from tidygene.data.roles import Roles
 from tidygene.design import nesting
 from tidygene.design.contrasts import Contrast
 from tidygene.design.nesting import Hypothesis
-from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.engine.status import Status
 from tidygene.engine.tails import t_quantile
 from tidygene.errors import ArgumentError, span
@@ -21,7 +21,7 @@ from tidygene.models.counts.kernels import CountModel, CountSummary
 from tidygene.models.counts.shared import Shared
 from tidygene.models.libraries import Libraries
 from tidygene.results import inference
-from tidygene.results.inference import Options, Scale, Test
+from tidygene.results.inference import Options, Scale, Test, of_chosen
 from tidygene.results.moderation import Variances, describe_priors
 from tidygene.results.protocol import (
     BROOM_DIAGNOSTICS,
@@ -36,6 +36,14 @@ from tidygene.results.scatter import Scatter, ScatterKind, root_sigma
 from tidygene.results.tables import Columns
 
 Result = TypeVar("Result")
+
+_UNFITTED = [Status.ALL_ZERO, Status.NO_DATA, Status.NOT_CONVERGED]
+
+
+def _statuses(scale: Scale, estimate: FloatArray) -> IntArray:
+    """Each estimate's status. Separation need not touch all, and the others are as good as any."""
+    tested = (scale.status == Status.OK) | (scale.status == Status.SEPARATED)
+    return np.where(tested, np.isnan(estimate) * int(Status.SEPARATED), scale.status)
 
 
 def _small_sample(chi_square: FloatArray, nobs: IntArray, df_residual: FloatArray) -> FloatArray:
@@ -59,10 +67,10 @@ class CountStratumFit(StratumFit):
     abundance: FloatArray
     shared: Shared | None = None
 
-    def _map(self, kernel: Callable[..., Result]) -> Result:
+    def _map(self, kernel: Callable[..., Result], chosen: BoolArray | None = None) -> Result:
         summary = self.summary
-        settled = summary.status == Status.OK
-        return self.passes.map(kernel, summary.dispersion, summary.parameters, settled)
+        kept = summary.dispersion, summary.parameters, summary.status == Status.OK
+        return self.passes_of(chosen).map(kernel, *(of_chosen(array, chosen) for array in kept))
 
     def gene_variances(self) -> Variances:
         """Give the quasi-likelihood variances or, without a shared dispersion, ones."""
@@ -83,8 +91,7 @@ class CountStratumFit(StratumFit):
         return scale._replace(variance=scale.variance * self.shared.tail_factor)
 
     def _if_fitted(self, values: FloatArray) -> FloatArray:
-        empty = [Status.ALL_ZERO, Status.NO_DATA, Status.NOT_CONVERGED]
-        return np.where(np.isin(self.summary.status, empty), np.nan, values)
+        return np.where(np.isin(self.summary.status, _UNFITTED), np.nan, values)
 
     def effects(self, contrasts: list[Contrast], options: Options) -> Columns:
         if options.log_odds:
@@ -120,10 +127,9 @@ class CountStratumFit(StratumFit):
         low, high = statistics.matching_interval(
             fold_change, np.sqrt(effects.log2_unscaled_variance * variance), against_zero, quantile
         )
-        # Separation need not touch every coefficient, and the others are as good as any.
-        tested = (scale.status == Status.OK) | (scale.status == Status.SEPARATED)
-        status = np.where(tested, np.isnan(effects.estimate) * int(Status.SEPARATED), scale.status)
+        status = _statuses(scale, effects.estimate)
         if roots:
+            tested = np.isin(status, [Status.OK, Status.SEPARATED])
             status[tested & np.isnan(columns["p_value"])] = Status.NOT_CONVERGED
         return columns | {
             "mean_expression": self.abundance,
@@ -133,6 +139,20 @@ class CountStratumFit(StratumFit):
             "log2_conf_low": low,
             "log2_conf_high": high,
         }
+
+    def predictions(
+        self, points: list[Contrast], chosen: BoolArray | None, conf_level: float
+    ) -> Columns:
+        estimate, variance, inestimable = self._map(partial(self.model.log2_cpm, points), chosen)
+        scale = self.scale().of_chosen(chosen)
+        columns = inference.prediction_columns(estimate, variance, scale, conf_level)
+        if self.model.mode == "per_gene":  # Maximum likelihood underestimates the variance.
+            wider = np.sqrt(of_chosen(self.summary.nobs, chosen) / scale.df)
+            for end in ("conf_low", "conf_high"):
+                columns[end] = estimate + (columns[end] - estimate) * wider
+        columns["estimate"] = np.where(np.isin(scale.status, _UNFITTED), np.nan, estimate)
+        columns["status"] = inference.unless_estimable(_statuses(scale, estimate), inestimable)
+        return columns
 
     def tests(self, hypotheses: list[Hypothesis], test: Test) -> Columns:
         comparison = self._map(partial(self.model.compare, hypotheses, test))

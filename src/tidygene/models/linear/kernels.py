@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from tidygene.design.contrasts import Contrast, contrast_rows
+from tidygene.design.contrasts import Contrast, contrast_offsets, contrast_rows
 from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import FloatArray, for_each_gene
@@ -78,8 +78,15 @@ class LinearModel:
         """Estimate contrasts, using each gene's own covariance."""
         fit = self._fit(batch, self.observe(batch))
         estimates = fit.estimates(contrast_rows(self.design, contrasts, batch.gene_specific))
+        estimates.estimate[:] += self.offsets(contrasts, batch)
         estimates.estimate[:, self.response.all_zero(batch)] = np.nan
         return estimates
+
+    def offsets(self, contrasts: list[Contrast], batch: GeneBatch) -> FloatArray:
+        """Give what the offset adds to each contrast. For log CPM it is part of the library."""
+        if self.response.is_log_cpm:
+            return np.zeros((len(contrasts), 1))
+        return contrast_offsets(self.design, contrasts, batch.gene_specific)
 
     def compare(self, hypotheses: list[Hypothesis], batch: GeneBatch) -> LinearComparison:
         """Compare nested models, giving arrays of hypotheses × genes."""
@@ -97,7 +104,7 @@ class LinearModel:
                 else least_squares(design.basis(batch.gene_specific), data)
                 for design in (hypothesis.larger, hypothesis.smaller)
             )
-            row = hypothesis.contrast if self.response.is_log_cpm else None
+            row = hypothesis.contrast(batch.gene_specific) if self.response.is_log_cpm else None
             comparisons.append(compare(larger, smaller, row))
         return LinearComparison(*map(np.array, zip(*comparisons, strict=True)))
 

@@ -11,7 +11,7 @@ from tidygene.data.roles import Roles, pick
 from tidygene.design import nesting
 from tidygene.design.contrasts import Contrast
 from tidygene.design.nesting import Hypothesis
-from tidygene.engine.arrays import FloatArray
+from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.status import Status
 from tidygene.errors import ArgumentError, how_many, listing, quote, span
 from tidygene.models.linear.charts import mean_variance
@@ -87,6 +87,13 @@ class LinearStratumFit(StratumFit):
         if options.log_odds:
             columns["log_odds"] = self._log_odds(estimate / columns["std_error"], variance)
         return columns
+
+    def predictions(
+        self, points: list[Contrast], chosen: BoolArray | None, conf_level: float
+    ) -> Columns:
+        estimate, variance = self.passes_of(chosen).map(partial(self.model.estimates, points))
+        scale = self.gene_variances().scale().of_chosen(chosen)
+        return inference.prediction_columns(estimate, variance, scale, conf_level)
 
     def _log_odds(self, t: FloatArray, unscaled_variance: FloatArray) -> FloatArray:
         if self.moderated is None:
