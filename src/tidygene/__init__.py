@@ -14,8 +14,9 @@ from tidygene.io import from_anndata, from_wide, pseudobulk
 from tidygene.models.counts.fit import CountFit
 from tidygene.models.counts.glm_nb import glm_nb
 from tidygene.models.linear.fit import LinearFit
-from tidygene.models.linear.lm import lm
-from tidygene.models.linear.voom import voom
+from tidygene.models.lm import lm
+from tidygene.models.mixed.fit import MixedFit
+from tidygene.models.voom import voom
 from tidygene.preprocess.counts import filter_expressed, library_sizes, log_cpm
 from tidygene.preprocess.hidden_factors import hidden_factors
 from tidygene.preprocess.normalize import normalize
@@ -34,6 +35,7 @@ __all__ = [
     "DesignError",
     "FormulaError",
     "LinearFit",
+    "MixedFit",
     "TidygeneError",
     "TidygeneWarning",
     "at",

@@ -173,7 +173,7 @@ def test_awkward_column_names(model, name):
         ("y ~ __import__('os')", FormulaError, "not a function"),
         ("y ~ I((lambda: x)())", FormulaError, "Cannot read"),
         ("y ~ I(1 < x < 2)", FormulaError, "Cannot read"),
-        ("y ~ x + (1 | batch)", FormulaError, "block="),
+        ("y ~ x + 1 | batch", FormulaError, "brackets of its own"),
         ("y ~ .", FormulaError, "Name them"),
         ("y ~ x + y", FormulaError, "both sides"),
         ("~ x", FormulaError, "no response"),

@@ -50,7 +50,7 @@ def find_term(design: Design, name: str) -> Term | None:
 
 def unknown(design: Design, name: str) -> DesignError:
     """The error for a name that the model does not have."""
-    formula = design.formula.without_offsets()
+    formula = design.formula.fixed_part()
     known = [*formula.covariates, *map(term_label, formula.terms), *design.labels]
     return DesignError(
         f"The model has no coefficient, term or variable {quote(name)}. {suggestion(name, known)}"

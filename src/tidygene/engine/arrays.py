@@ -14,13 +14,13 @@ EPSILON = float(np.finfo(np.float64).eps)
 
 # BLAS keeps a product of fewer multiplications on the calling thread. Tiling to this size leaves
 # threading to us without touching the process's BLAS settings.
-_ONE_THREAD, _ONE_THREAD_DOT = 400_000, 10_000
+ONE_THREAD, _ONE_THREAD_DOT = 400_000, 10_000
 
 
 def matmul(a: FloatArray, b: FloatArray) -> FloatArray:
     """``a @ b`` for two matrices, on this thread."""
     (rows, inner), genes = a.shape, b.shape[1]
-    most = _ONE_THREAD if rows * genes > 1 else _ONE_THREAD_DOT
+    most = ONE_THREAD if rows * genes > 1 else _ONE_THREAD_DOT
     if rows * inner * genes <= most:
         return a @ b
     width = min(max(most // (rows * inner), 32), genes)

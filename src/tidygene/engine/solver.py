@@ -1,5 +1,6 @@
 """The one least-squares solver: for weights, missing values, blocks and the GLM's iterations."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -93,6 +94,29 @@ class Factorization:
         """Take the fitted values from ``y``."""
         fitted = self.basis.expand(parameters)
         return np.subtract(y, fitted, out=fitted)
+
+    def regress_column(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Give the parameters and residuals of a column, which all genes may share."""
+        genes = max(values.shape[1], self.inverse_pivots.shape[1], self.inverse_totals.shape[1])
+        return self.regress(for_each_gene(values, genes))[:2]
+
+    def orthonormal_columns(self) -> Iterator[FloatArray]:
+        """Give a basis of each gene's design that is orthonormal under its weights.
+
+        Each column is samples × genes, and is zero for a gene where it depends on earlier ones.
+        """
+        if (groups := self.basis.groups) is not None:
+            for group, inverse in enumerate(self.inverse_totals):
+                yield (groups.index == group)[:, None] * np.sqrt(inverse)
+        for j, inverse in enumerate(self.inverse_pivots):
+            yield self._orthogonal_column(j) * np.sqrt(inverse)
+
+    def _orthogonal_column(self, j: int) -> FloatArray:
+        direction = self.directions[: j + 1, j]
+        column = apply_transposed(self.basis.columns[: j + 1], direction)
+        if (groups := self.basis.groups) is not None:
+            column -= apply_transposed(self.group_means[: j + 1], direction)[groups.index]
+        return column
 
     def variances(self, contrasts: FloatArray, drops: bool = False) -> FloatArray:
         """The unscaled variances c′(X′WX)⁻c of contrasts (k × parameters × genes), as k × genes.

@@ -17,3 +17,4 @@ class Status(IntEnum):
     NOT_CONVERGED = 8
     TOO_FEW_GENES = 9
     NO_DESIGN = 10
+    TOO_FEW_GROUPS = 11

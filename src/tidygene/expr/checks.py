@@ -69,7 +69,7 @@ def check_not_logs(formula: Formula, groups: GroupSet) -> None:
 
 def nodes_of(formula: Formula) -> Iterator[ast.AST]:
     """Walk the syntax trees of a formula's right-hand side."""
-    for atom in (*formula.atoms, *formula.offsets):
+    for atom in formula.all_atoms:
         yield from ast.walk(atom.tree)
 
 

@@ -30,7 +30,7 @@ def find_levels(
         complete: The rows that have every covariate.
         counted: The rows whose levels the group is taken to have.
     """
-    atoms = [atom for atom in formula.atoms if _may_be_factor(atom, groups.batch)]
+    atoms = [atom for atom in formula.atoms if may_be_factor(atom, groups.batch)]
     is_counted = np.True_ if counted.all() else _as_matrix(counted, groups.sizes, False)
     variables: dict[str, Variable] = {}
     for name in dict.fromkeys(name for atom in atoms for name in atom.variables):
@@ -57,7 +57,8 @@ def find_levels(
     return found
 
 
-def _may_be_factor(atom: Atom, rows: pl.DataFrame) -> bool:
+def may_be_factor(atom: Atom, rows: pl.DataFrame) -> bool:
+    """Say whether an atom could evaluate to a factor, without evaluating it."""
     if isinstance(atom.tree, ast.Name):
         return is_factor(rows[atom.tree.id])
     return atom.function in (*FACTOR_FUNCTIONS, "I", "ifelse", None)

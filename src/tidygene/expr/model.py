@@ -17,8 +17,9 @@ from tidygene.formula.parse import Formula, Functions, parse
 from tidygene.models.analysis import Aliased
 from tidygene.models.counts.glm_nb import fit_negative_binomial
 from tidygene.models.counts.stratum import CountStratumFit
-from tidygene.models.linear.lm import fit_linear
 from tidygene.models.linear.stratum import LinearStratumFit
+from tidygene.models.lm import fit_linear
+from tidygene.models.mixed.stratum import MixedStratumFit
 from tidygene.results.inference import Options, Test
 
 
@@ -121,9 +122,12 @@ def lm(
     """
     if weights is not None and not isinstance(weights, str):
         raise ArgumentError(f"weights must be the name of a column, not {weights!r}.")
-    family = Family(LinearStratumFit.schema, fit_linear)
+    parsed = parse(formula, functions, allows_random=True)
+    schema = (MixedStratumFit if parsed.random else LinearStratumFit).schema
+    # Whether a variance can be estimated is judged for each group, whichever others come with it.
+    family = Family(schema, partial(fit_linear, checks=False))
     given: dict[str, str | None] = {} if weights is None else {"weights": weights}
-    return _model("lm", family, parse(formula, functions), aliased, given)
+    return _model("lm", family, parsed, aliased, given)
 
 
 def glm_nb(

@@ -22,6 +22,7 @@ from tidygene.errors import ArgumentError, DataError
 from tidygene.expr import structs
 from tidygene.expr.groups import positions_of_each
 from tidygene.models.linear.stratum import LinearStratumFit
+from tidygene.models.mixed.stratum import MixedStratumFit
 from tidygene.parallel import working
 from tidygene.results import inference, tables
 from tidygene.results.estimates import SHRUNKEN
@@ -110,11 +111,17 @@ def _expression(column: str | pl.Expr, argument: str) -> pl.Expr:
 
 def _carried_by(dtype: pl.DataType) -> Sequence[str]:
     """Name the fields that are there for moderation. A column that has none cannot be moderated."""
-    schema = LinearStratumFit.schema
-    if dtype == pl.List(structs.effect_dtype(schema)):
-        return schema.carried_by_effects
-    test = structs.test_dtype(schema, "anova")
-    return schema.carried_by_anova if dtype in (test, pl.List(test)) else ()
+    for schema in (LinearStratumFit.schema, MixedStratumFit.schema):
+        if dtype == pl.List(structs.effect_dtype(schema)):
+            return schema.carried_by_effects
+        if dtype in (test := structs.test_dtype(schema, "anova"), pl.List(test)):
+            return schema.carried_by_anova
+    return ()
+
+
+def _sigma(table: pl.DataFrame) -> FloatArray:
+    """Give the root of the variance to moderate: the gene's, or else the row's own."""
+    return table["sigma" if "sigma" in table else "sigma_term"].to_numpy()
 
 
 def _check_moderable(column: pl.Series) -> pl.Series:
@@ -128,7 +135,7 @@ def _check_moderable(column: pl.Series) -> pl.Series:
     status = genes["status"].to_physical().to_numpy()
     if 0 < len(column) < FEWEST_FOR_PRIOR or (len(status) and (status == Status.NO_DATA).all()):
         raise cannot_moderate(status)
-    if looks_unlogged(genes["mean_expression"].to_numpy(), genes["sigma"].to_numpy()):
+    if looks_unlogged(genes["mean_expression"].to_numpy(), _sigma(genes)):
         warn_of_unlogged("Differences in depth or loading will then pass for effects.")
     return column
 
@@ -169,12 +176,19 @@ def _moderate(
 def _moderated_scale(
     table: pl.DataFrame, gene: IntArray, covariate: FloatArray | None, robust: bool
 ) -> Scale:
-    """Estimate the prior from each gene's first row, and give the variance for every row."""
-    _, first, sizes = np.unique(gene, return_index=True, return_counts=True)
-    variance, df = table["sigma"].to_numpy() ** 2, table["df_residual"].to_numpy()
+    """Give the variance for every row, with a prior for all terms or, if mixed, one for each."""
+    variance, df = _sigma(table) ** 2, table["df_residual"].to_numpy()
     status = table["status"].to_physical().to_numpy()
     if covariate is not None and (~np.isfinite(covariate) & (variance > 0)).any():
         raise ArgumentError("The trend's column is null or infinite for some genes. Fill it in.")
+    if "sigma_term" in table:
+        scale = Scale(np.empty(len(df)), np.empty(len(df)), status.copy())
+        for rows in positions_of_each(table.select("term")):
+            term = Variances(variance[rows], df[rows], status[rows])
+            term = term.moderate(None if covariate is None else covariate[rows], robust, True)
+            scale.variance[rows], scale.df[rows], scale.status[rows] = term.scale()
+        return scale
+    _, first, sizes = np.unique(gene, return_index=True, return_counts=True)
     genes = Variances(variance[first], df[first], status[first])
     prior = genes.moderate(None if covariate is None else covariate[first], robust).prior
     if prior is not None:
@@ -191,8 +205,9 @@ def _retested(table: pl.DataFrame, scale: Scale, threshold: float) -> tables.Col
         unscaled = old["std_unscaled"] ** 2
         columns = inference.effect_columns(old["estimate"], unscaled, scale, level, threshold)
     else:
-        gain = old["statistic"] * old["df"] * old["sigma"] ** 2
-        gain = np.where(np.isnan(gain), old["rss_reduced"] - old["rss"], gain)
+        gain = old["statistic"] * old["df"] * _sigma(table) ** 2
+        if "rss" in old:
+            gain = np.where(np.isnan(gain), old["rss_reduced"] - old["rss"], gain)
         columns = inference.test_columns("anova", gain / scale.variance, old["df"], scale.df)
         del columns["df"]
     return columns | {"status": scale.status}

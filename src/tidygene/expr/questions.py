@@ -27,6 +27,7 @@ from tidygene.errors import DesignError, LevelError, SameModelError, listing, qu
 from tidygene.expr.checks import Cautions, nodes_of
 from tidygene.expr.design import GroupDesign, unspaced
 from tidygene.expr.groups import GroupSet
+from tidygene.expr.level_search import may_be_factor
 from tidygene.formula.functions import POOLING_FUNCTIONS
 from tidygene.formula.parse import Formula, Term, parse, source_of, term_label
 from tidygene.formula.syntax import Atom, function_of, variables_in
@@ -65,9 +66,12 @@ class Question(ABC):
     def needs_same_rows(self, formula: Formula, rows: pl.DataFrame, drops: bool) -> bool:
         """Say whether groups can share a design only if they have the very same covariates.
 
-        That is so for the mean of a factor, as in ``scale(flag)``, and for knots that may lie
-        outside a group's range.
+        That is so for the mean of a factor, as in ``scale(flag)``, for knots that may lie
+        outside a group's range, and for random slopes that may be coded from levels.
         """
+        slopes = [atom for term in formula.random for effect in term.effects for atom in effect]
+        if any(may_be_factor(atom, rows) for atom in slopes):
+            return True
         for call in nodes_of(formula):
             if isinstance(call, ast.Call) and function_of(call) in POOLING_FUNCTIONS:
                 keywords = {str(each.arg).replace(".", "_").lower() for each in call.keywords}
@@ -204,7 +208,10 @@ class Tests(Question):
     def formulas(self, model: Formula) -> list[Formula]:
         if not isinstance(self.reduced, str) or "~" not in self.reduced:
             return [model]
-        return [model, parse(self.reduced, model.functions, needs_response=False)]
+        return [
+            model,
+            parse(self.reduced, model.functions, needs_response=False, allows_random=True),
+        ]
 
     def named_factors(self, atoms: list[Atom]) -> list[Atom]:
         return _in_labels(self.drop, atoms)

@@ -1,4 +1,4 @@
-"""A parsed formula: its response, terms and offsets."""
+"""A parsed formula: its response, fixed terms, offsets and random terms."""
 
 import ast
 from collections import Counter
@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from tidygene.errors import ArgumentError, FormulaError, quote, suggestion
+from tidygene.errors import ArgumentError, DesignError, FormulaError, quote, suggestion
 from tidygene.formula.expansion import expand
 from tidygene.formula.functions import FACTOR_FUNCTIONS, FUNCTIONS
+from tidygene.formula.random_terms import RandomTerm, split_random_terms
 from tidygene.formula.syntax import Atom, Token, function_of, read_atom, tokenize, variables_in
 
 Term = tuple[Atom, ...]
@@ -40,23 +41,30 @@ class Formula:
     offsets: tuple[Atom, ...]
     functions: Functions = field(default_factory=dict)
     """The functions that the user passed, by name."""
+    random: tuple[RandomTerm, ...] = ()
 
     @property
     def atoms(self) -> tuple[Atom, ...]:
-        """The atoms of all the terms, once each."""
+        """The atoms of all the fixed terms, once each."""
         return tuple(dict.fromkeys(atom for term in self.terms for atom in term))
+
+    @property
+    def all_atoms(self) -> tuple[Atom, ...]:
+        """The atoms of the right-hand side: those of the fixed terms, offsets and random terms."""
+        return (*self.atoms, *self.offsets, *(atom for term in self.random for atom in term.atoms))
 
     @property
     def covariates(self) -> tuple[str, ...]:
         """The columns that the right-hand side reads."""
-        atoms = (*self.atoms, *self.offsets)
-        return tuple(dict.fromkeys(name for atom in atoms for name in atom.variables))
+        return tuple(dict.fromkeys(name for atom in self.all_atoms for name in atom.variables))
 
     @property
     def discrete(self) -> frozenset[str]:
         """The columns that are only ever used as factors, such as ``batch`` in ``C(batch)``."""
         uses: Counter[str] = Counter()
-        for atom in (*self.atoms, *self.offsets):
+        for term in self.random:
+            uses.subtract(atom.label for atom in term.grouping if isinstance(atom.tree, ast.Name))
+        for atom in self.all_atoms:
             uses.update(variables_in(atom.tree))
             for node in ast.walk(atom.tree):
                 match node:
@@ -64,9 +72,9 @@ class Formula:
                         uses[name] -= function_of(node) in FACTOR_FUNCTIONS
         return frozenset(name for name, count in uses.items() if count == 0)
 
-    def without_offsets(self) -> "Formula":
-        """The same formula, less its offsets."""
-        return replace(self, offsets=())
+    def fixed_part(self) -> "Formula":
+        """The same formula, less its offsets and random terms."""
+        return replace(self, offsets=(), random=())
 
     def with_terms(self, terms: list[Term]) -> "Formula":
         """The same model with other terms."""
@@ -80,7 +88,12 @@ def response_only(column: str) -> Formula:
     return Formula(f"{column} ~ 1", read_atom([Token("quoted", column, column)]), ((),), ())
 
 
-def parse(text: str, functions: Functions | None = None, needs_response: bool = True) -> Formula:
+def parse(
+    text: str,
+    functions: Functions | None = None,
+    needs_response: bool = True,
+    allows_random: bool = False,
+) -> Formula:
     """Read a formula, and refuse any function that is neither known nor among ``functions``."""
     if not isinstance(text, str):
         raise FormulaError(f'A formula is text, such as "expression ~ group", not {text!r}.')
@@ -90,8 +103,14 @@ def parse(text: str, functions: Functions | None = None, needs_response: bool = 
     formula = _parse(text)
     if needs_response and not (formula.response and formula.response.variables):
         raise FormulaError(f'{quote(text)} has no response. Write it as "expression ~ group".')
+    if formula.random and not allows_random:
+        raise FormulaError(
+            f"A random term such as {formula.random[0].label} cannot be used here. tg.lm, "
+            "tg.expr.lm and, for counts, tg.voom take them."
+        )
+    _check_not_fixed(formula)
     known = [*FUNCTIONS, *functions]
-    for atom in filter(None, (formula.response, *formula.atoms, *formula.offsets)):
+    for atom in filter(None, (formula.response, *formula.all_atoms)):
         for name in filter(None, map(function_of, ast.walk(atom.tree))):
             if name not in known:
                 raise FormulaError(
@@ -99,6 +118,17 @@ def parse(text: str, functions: Functions | None = None, needs_response: bool = 
                     f"{suggestion(name, known)} Pass your own as functions={{name: function}}."
                 )
     return replace(formula, functions=dict(functions))
+
+
+def _check_not_fixed(formula: Formula) -> None:
+    """Refuse a random intercept for a grouping that is a fixed term too."""
+    fixed = {frozenset(source_of(atom) or atom for atom in term) for term in formula.terms}
+    for term in formula.random:
+        if () in term.effects and frozenset(source_of(a) or a for a in term.grouping) in fixed:
+            raise DesignError(
+                f"{quote(term_label(term.grouping))} is a fixed term, and also the grouping of "
+                f"{term.label}, so no variance is left between its levels. Keep one of the two."
+            )
 
 
 @lru_cache(maxsize=256)
@@ -109,17 +139,20 @@ def _parse(text: str) -> Formula:
         raise FormulaError(f'{quote(text)} has more than one ~. Write it as "expression ~ group".')
     split = tildes[0] if tildes else -1
     response = read_atom(tokens[:split]) if split > 0 else None
-    terms = expand(_words(tokens[split + 1 :]), text)
+    words, random = split_random_terms(_words(tokens[split + 1 :]), text)
+    terms = expand(words, text)
     offsets = [term for term in terms if any(atom.function == "offset" for atom in term)]
     if any(len(term) > 1 for term in offsets):
         raise FormulaError(f"In {quote(text)}, an offset is part of an interaction. Add it with +.")
-    if response is not None and any(response in term for term in terms):
+    if response is not None and any(response in t for t in (*terms, *(r.atoms for r in random))):
         raise FormulaError(
             f"The response {quote(response.label)} is on both sides of the formula. "
             "Remove it from the right."
         )
     terms = [term for term in terms if term not in offsets]
-    return Formula(text, response, tuple(terms), tuple(term[0] for term in offsets))
+    return Formula(
+        text, response, tuple(terms), tuple(term[0] for term in offsets), {}, tuple(random)
+    )
 
 
 def _words(tokens: list[Token]) -> list[Atom | str]:
@@ -134,11 +167,6 @@ def _words(tokens: list[Token]) -> list[Atom | str]:
             while depth:
                 depth += tokens[stop].is_one_of("([{") - tokens[stop].is_one_of(")]}")
                 stop += 1
-        if token.kind == "symbol" and token.text in ("|", "||"):
-            raise FormulaError(
-                "A formula cannot hold random effects such as (1 | donor). "
-                'For correlated samples, pass block="donor" to lm or voom.'
-            )
         if token.kind == "name" and token.text == ".":
             raise FormulaError('"." cannot stand for the other columns of a long frame. Name them.')
         is_atom = token.kind in ("name", "quoted") or token.is_one_of("{")

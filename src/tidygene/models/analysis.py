@@ -59,6 +59,12 @@ class Analysis:
         for argument, name in {"weights": weights, "block": block}.items():
             if name is not None and not isinstance(name, str):
                 raise ArgumentError(f"{argument} must be the name of a column, not {name!r}.")
+        if block is not None and formula.random:
+            raise ArgumentError(
+                f"The formula has the random term {formula.random[0].label}, so it cannot have "
+                f"block={quote(block)} as well. Leave out block=, and write each grouping as a "
+                "random term."
+            )
         if executor is not None:
             check_executor(executor, formula.functions, isinstance(data, pl.LazyFrame))
         assert formula.response is not None

@@ -43,7 +43,9 @@ def filter_expressed(
     own genes; one that the formula cannot be fitted to keeps all.
     """
     check_not_negative(min_count=min_count, min_total=min_total)
-    analysis = Analysis.read(data, parse(formula, functions), by, sample, within, sheet=sheet)
+    analysis = Analysis.read(
+        data, parse(formula, functions, allows_random=True), by, sample, within, sheet=sheet
+    )
     analysis.needs_samples("filter_expressed")
 
     def choose(passes: Passes, design: Design, libraries: Libraries) -> BoolArray:

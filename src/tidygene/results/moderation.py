@@ -37,9 +37,9 @@ class Variances:
         """Give the variance and df that each gene is tested against."""
         variance, df, status = self.estimate, self.df, self.status
         if self.moderated:
-            # A prior lends a variance to genes that have none of their own.
+            # A prior lends a variance to genes that have none of their own, unless df are NaN.
             borrows = (status == Status.NO_RESIDUAL_DF) | (status == Status.PERFECT_FIT)
-            status = np.where(borrows, int(Status.OK), status)
+            status = np.where(borrows & ~np.isnan(df), int(Status.OK), status)
             if self.prior is None:
                 status = np.where(status == Status.OK, int(Status.TOO_FEW_GENES), status)
             else:

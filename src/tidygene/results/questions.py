@@ -158,12 +158,17 @@ def reduced_design(dataset: Dataset, stratum: StratumFit, text: str) -> Design:
             f'The reduced model is a formula, such as "~ age", not {text!r}. '
             "To test a term or a variable, pass it as drop=; to test contrasts, as contrasts=."
         )
-    formula = parse(text, full.formula.functions, needs_response=False)
+    formula = parse(text, full.formula.functions, needs_response=False, allows_random=True)
     if formula.response not in (None, full.formula.response):
         raise FormulaError(f"{quote(text)} has another response than the full model. Leave it out.")
     if formula.offsets and set(formula.offsets) != set(full.formula.offsets):
         raise FormulaError(f"{quote(text)} has another offset than the full model. Leave it out.")
-    formula, shared = formula.without_offsets(), dict(full.shared)
+    if formula.random and set(formula.random) != set(full.formula.random):
+        raise FormulaError(
+            f"{quote(text)} has other random terms than the full model. Tests are of fixed terms, "
+            "and keep the random ones, so leave those out."
+        )
+    formula, shared = formula.fixed_part(), dict(full.shared)
     for name in formula.covariates:
         if name in full.probe:
             _check_same_kind(dataset, full, formula, name)

@@ -8,7 +8,7 @@ import numpy as np
 from tidygene.design.contrasts import Contrast, contrast_offsets, contrast_rows
 from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
-from tidygene.engine.arrays import FloatArray, for_each_gene
+from tidygene.engine.arrays import FloatArray, IntArray, for_each_gene
 from tidygene.engine.groups import Groups
 from tidygene.engine.status import Status
 from tidygene.execution.batches import GeneBatch
@@ -41,9 +41,10 @@ class LinearModel:
 
     def observe(self, batch: GeneBatch) -> Observations:
         """Give the response, weights and correlation that least squares sees."""
-        return self._with_noise(self.response.observe(batch))
+        return self.with_noise(self.response.observe(batch))
 
-    def _with_noise(self, data: Observations) -> Observations:
+    def with_noise(self, data: Observations) -> Observations:
+        """Add the samples' weights and the blocks' correlation to some observations."""
         if self.sample_weights is not None:
             data = replace(data, weights=data.precision() * self.sample_weights[:, None])
         return replace(data, correlation=self.correlation) if self.correlation else data
@@ -54,7 +55,7 @@ class LinearModel:
     def pilot_values(self, batch: GeneBatch, data: Observations) -> FloatArray:
         """Give the fitted values of log CPM that have no voom weights yet."""
         basis = self.design.basis(batch.gene_specific)
-        return fitted_values(basis, least_squares(basis, self._with_noise(data)))
+        return fitted_values(basis, least_squares(basis, self.with_noise(data)))
 
     def summarize(self, batch: GeneBatch) -> LinearSummary:
         """Fit each gene."""
@@ -68,11 +69,10 @@ class LinearModel:
 
     def mean_and_sigma(self, response: LogCpm, batch: GeneBatch) -> tuple[FloatArray, FloatArray]:
         """Give the points of voom's trend: each gene's mean log₂ count, and its σ or NaN."""
-        summary, shift = self.summarize(batch), response.log_millions(batch)
-        observed = True if batch.observed is None or shift.shape[1] == 1 else batch.observed
+        summary = self.summarize(batch)
         sigma = np.sqrt(summary.rss / (summary.nobs - summary.rank))
         sigma[summary.status == Status.ALL_ZERO] = np.nan
-        return summary.mean + shift.mean(axis=0, where=observed), sigma
+        return response.mean_log_count(batch, summary.mean), sigma
 
     def estimates(self, contrasts: list[Contrast], batch: GeneBatch) -> Estimates:
         """Estimate contrasts, using each gene's own covariance."""
@@ -124,22 +124,12 @@ class LinearModel:
         data, basis = self.observe(batch), self.design.basis(batch.gene_specific)
         fit = least_squares(basis, data)
         summary, factors = summarize(fit, data), fit.factorization
-        fitted = fitted_values(basis, fit)
-        residuals = data.y - fitted if self.correlation else fit.residuals
-        hat = np.minimum(for_each_gene(factors.leverages(), len(summary.rss)), 1)
         variance = np.where(summary.rss > 0, summary.rss / (summary.nobs - summary.rank), np.nan)
-        spare = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)
-        root_weights = 1 if factors.weights is None else np.sqrt(factors.weights)
-        standardized = fit.residuals * root_weights / np.sqrt(spare * variance)
-        columns = {
-            ".fitted": fitted if data.offset is None else fitted + data.offset,
-            ".resid": residuals,
-            ".hat": hat,
-            ".std_resid": standardized,
-            ".cooksd": standardized**2 * hat / (spare * summary.rank),
-        }
-        if batch.observed is not None:
-            columns = {name: np.where(batch.observed, c, np.nan) for name, c in columns.items()}
+        whitened = fit.residuals * (1 if factors.weights is None else np.sqrt(factors.weights))
+        fitted = fitted_values(basis, fit)
+        columns = broom_columns(data, fitted, whitened, factors.leverages(), variance, summary.rank)
+        if not self.correlation:
+            columns[".resid"] = np.where(np.isnan(data.y), np.nan, fit.residuals)
         if weighted:
             columns[".weight"] = for_each_gene(data.precision(), len(summary.rss))
         return columns
@@ -156,3 +146,27 @@ class LinearModel:
         if empty.any():
             data = replace(data, y=data.y * ~empty)
         return sample_weights.evidence(self.design.basis(batch.gene_specific), data)
+
+
+def broom_columns(
+    data: Observations,
+    fitted: FloatArray,
+    whitened_residuals: FloatArray,
+    leverages: FloatArray,
+    variance: FloatArray,
+    rank: IntArray,
+) -> Columns:
+    """Give the fitted values with any offset, and the diagnostics, or NaN where not observed."""
+    hat = np.minimum(for_each_gene(leverages, len(variance)), 1)
+    spare = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)
+    standardized = whitened_residuals / np.sqrt(spare * variance)
+    columns = {
+        ".fitted": fitted if data.offset is None else fitted + data.offset,
+        ".resid": data.y - fitted,
+        ".hat": hat,
+        ".std_resid": standardized,
+        ".cooksd": standardized**2 * hat / (spare * rank),
+    }
+    if data.weights is None or data.weights.all():
+        return columns
+    return {name: np.where(data.weights > 0, column, np.nan) for name, column in columns.items()}

@@ -178,19 +178,25 @@ def least_squares(basis: Basis, data: Observations) -> LeastSquares:
 
 def summarize(fit: LeastSquares, data: Observations) -> LinearSummary:
     """Keep each gene's coefficients, residual sum of squares and status."""
-    rss, nobs = fit.rss(), data.counts()
-    rank = for_each_gene(fit.factorization.rank, len(rss))
+    rss = fit.rss()
+    status, rank = gene_status(fit, data, rss), for_each_gene(fit.factorization.rank, len(rss))
+    rss[status != Status.OK] = 0
+    return LinearSummary(*fit.estimates(None), rss, data.counts(), rank, data.means(), status)
+
+
+def gene_status(fit: LeastSquares, data: Observations, rss: FloatArray) -> IntArray:
+    """Tell which genes have residuals that are more than rounding error, and why others do not."""
+    nobs, rank = data.counts(), fit.factorization.rank
     rounding = (4 * EPSILON * fit.shift) ** 2 * data.precision().sum(axis=0)
     total = rss + fit.explained
     exact = (rss <= 1e-22 * total + rounding) | (nobs <= rank)
     status = np.zeros(len(rss), np.uint8)
     if exact.any():
-        rss[exact] = 0
         status[exact] = Status.PERFECT_FIT
         status[total <= rounding] = Status.CONSTANT
         status[nobs <= rank] = Status.NO_RESIDUAL_DF
         status[nobs == 0] = Status.NO_DATA
-    return LinearSummary(*fit.estimates(None), rss, nobs, rank, data.means(), status)
+    return status
 
 
 def compare(

@@ -1,11 +1,13 @@
 """The passes that learn how samples differ in quality, and how they are correlated."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from tidygene.design import nesting
+from tidygene.design.matrix import Design
 from tidygene.engine.arrays import FloatArray
 from tidygene.engine.groups import Groups
 from tidygene.errors import DataError, DesignError, quote
@@ -19,18 +21,13 @@ from tidygene.models.linear.sample_weights import estimate_weights
 
 def with_noise(passes: Passes, model: LinearModel, block: str | None, weighs: bool) -> LinearModel:
     """Estimate afresh the model's sample weights, and then the correlation within its blocks."""
-    design = model.design
     blocks = None if block is None else _blocks(model, block)
     if weighs:
-        if design.samples - design.shared_basis.rank < 2:
-            raise DesignError("sample_weights needs at least two more samples than coefficients.")
 
-        def gather(weights: FloatArray) -> FloatArray:
-            trial = replace(model, sample_weights=weights)
-            evidence: FloatArray = passes.map(trial.weight_evidence).sum(axis=-1)
-            return evidence
+        def evidence(weights: FloatArray) -> FloatArray:
+            return passes.map(replace(model, sample_weights=weights).weight_evidence)
 
-        model = replace(model, sample_weights=estimate_weights(gather, design.samples))
+        model = replace(model, sample_weights=find_sample_weights(model.design, evidence))
     if blocks is not None:
         value = consensus(passes.map(partial(model.correlations, blocks)))
         if np.isnan(value):
@@ -40,6 +37,13 @@ def with_noise(passes: Passes, model: LinearModel, block: str | None, weighs: bo
             )
         model = replace(model, correlation=Correlation(blocks, value))
     return model
+
+
+def find_sample_weights(design: Design, evidence: Callable[[FloatArray], FloatArray]) -> FloatArray:
+    """Estimate the samples' weights. ``evidence`` makes a pass over the genes at trial weights."""
+    if design.samples - design.shared_basis.rank < 2:
+        raise DesignError("sample_weights needs at least two more samples than coefficients.")
+    return estimate_weights(lambda weights: evidence(weights).sum(axis=-1), design.samples)
 
 
 def _blocks(model: LinearModel, block: str) -> Groups:

@@ -11,9 +11,10 @@ import numpy as np
 
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.lowess import Curve, lowess
+from tidygene.errors import DesignError
 from tidygene.execution.batches import GeneBatch
 from tidygene.formula.parse import Formula
-from tidygene.models.libraries import Libraries
+from tidygene.models.libraries import FEWEST_TO_POOL, Libraries
 from tidygene.models.linear.least_squares import Observations
 from tidygene.results.protocol import Description
 from tidygene.results.tables import Columns
@@ -79,6 +80,13 @@ class LogCpm(Response):
             library = np.full(library.shape, 1e6)  # so that log CPM is the log count
         return np.log2(batch.exposure(library) / 1e6)
 
+    def mean_log_count(self, batch: GeneBatch, mean_log_cpm: FloatArray) -> FloatArray:
+        """Give each gene's mean log₂ count, which is where it lies on the trend."""
+        shift = self.log_millions(batch)
+        observed = True if batch.observed is None or shift.shape[1] == 1 else batch.observed
+        mean: FloatArray = mean_log_cpm + shift.mean(axis=0, where=observed)
+        return mean
+
     def values(self, batch: GeneBatch, fitted: FloatArray | None = None) -> FloatArray:
         if fitted is not None:
             return fitted
@@ -119,6 +127,14 @@ class LogCpm(Response):
 
 def mean_variance_trend(log_count: FloatArray, sigma: FloatArray, span: float | None) -> Curve:
     """Smooth √σ against mean log₂ count. The span narrows as genes grow many, unless given."""
+    used = ~np.isnan(sigma)
+    if used.sum() < FEWEST_TO_POOL:
+        raise DesignError(
+            f"voom's trend needs {FEWEST_TO_POOL} genes with counts and replication, and there "
+            f"are {used.sum()}. Try tg.glm_nb, with a known dispersion if there are no "
+            'replicates, or dispersion="per_gene" for a few genes.'
+        )
+    log_count, sigma = log_count[used], sigma[used]
     if span is None:
         span = min(0.3 + 0.7 * (50 / len(sigma)) ** (1 / 3), 1)
     root = np.sqrt(sigma)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidygene.engine.arrays import FloatArray, apply, dot, for_each_gene, matmul
+from tidygene.engine.arrays import FloatArray, apply, dot, matmul
 from tidygene.engine.basis import Basis
 from tidygene.models.linear.least_squares import Observations, least_squares
 
@@ -19,13 +19,20 @@ def evidence(basis: Basis, data: Observations) -> FloatArray:
     squares = np.square(fit.residuals, out=fit.residuals)
     rss, df = apply(weights[None], squares)[0], data.counts() - factors.rank
     used = (df >= 2) & (rss > 1e-22 * fit.explained + 1e-28 * fit.shift**2 * dot(weights, weights))
-    precision = np.where(used, df / rss, 0)[:, None]
+    return sum_evidence(squares, weights, factors.leverages(), np.where(used, df / rss, 0))
+
+
+def sum_evidence(
+    squares: FloatArray, weights: FloatArray, leverages: FloatArray, precision: FloatArray
+) -> FloatArray:
+    """Do that sum for any model, given each gene's 1/σ² as ``precision``, or 0 to leave it out."""
+    precision, used = precision[:, None], precision > 0
     if weights.shape[1] == 1:
         observed = matmul(squares, precision) * weights
     else:
         observed = matmul(squares * weights, precision)
-    spare = (weights > 0) - factors.leverages()
-    shares = for_each_gene(used, len(rss)).astype(np.float64)[:, None]
+    spare = (weights > 0) - leverages
+    shares = used.astype(np.float64)[:, None]
     expected = spare * used.sum() if spare.shape[1] == 1 else matmul(spare, shares)
     return np.stack([observed, expected])
 

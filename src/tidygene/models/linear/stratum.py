@@ -1,41 +1,34 @@
 """One stratum of a linear fit."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from tidygene.data.roles import Roles, pick
 from tidygene.design import nesting
 from tidygene.design.contrasts import Contrast
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.status import Status
-from tidygene.errors import ArgumentError, how_many, listing, quote, span
-from tidygene.models.linear.charts import mean_variance
-from tidygene.models.linear.kernels import LinearModel
+from tidygene.errors import ArgumentError
+from tidygene.models.linear.gaussian import GaussianStratumFit
 from tidygene.models.linear.least_squares import LinearComparison, LinearSummary
 from tidygene.models.linear.log_odds import log_odds
 from tidygene.results import inference
 from tidygene.results.inference import Options, Test
-from tidygene.results.moderation import Variances, describe_priors
+from tidygene.results.moderation import Variances
 from tidygene.results.protocol import (
     BROOM_DIAGNOSTICS,
-    Description,
     Diagnostics,
-    Display,
     Residuals,
     ResultSchema,
-    StratumFit,
 )
-from tidygene.results.scatter import Scatter, ScatterKind
 from tidygene.results.tables import Columns
 
 
 @dataclass(frozen=True)
-class LinearStratumFit(StratumFit):
+class LinearStratumFit(GaussianStratumFit):
     """Least squares for each gene, and the prior once moderated."""
 
     schema = ResultSchema(
@@ -46,8 +39,6 @@ class LinearStratumFit(StratumFit):
     )
 
     summary: LinearSummary
-    model: LinearModel
-    moderated: Variances | None = None
 
     def gene_variances(self) -> Variances:
         if self.moderated is not None:
@@ -56,7 +47,6 @@ class LinearStratumFit(StratumFit):
         return Variances(self.summary.rss / df, df, self.summary.status)
 
     def moderate(self, covariate: FloatArray | None, robust: bool) -> Self:
-        """Give the same fit with a prior, which has a trend on any covariate."""
         return replace(self, moderated=self.gene_variances().moderate(covariate, robust))
 
     def carried(self) -> Columns:
@@ -150,59 +140,13 @@ class LinearStratumFit(StratumFit):
         }
 
     def diagnostics(self) -> Diagnostics:
-        model, given = self.model, self.passes.reader.weights is not None
-        weighted = given or model.response.is_log_cpm or model.sample_weights is not None
+        weighted = self.has_weights()
         names = (*BROOM_DIAGNOSTICS, ".weight") if weighted else BROOM_DIAGNOSTICS
-        return Diagnostics(names, partial(model.diagnostics, weighted))
+        return Diagnostics(names, partial(self.model.diagnostics, weighted))
 
     def residuals(self, contrast: Contrast) -> Residuals:
         return Residuals(self.gene_variances(), self.model.residuals)
 
-    def display(self) -> Display:
-        response = self.model.response
-        return Display(response.title(self.design.formula), response.values)
-
-    def scatter(self, kind: ScatterKind) -> Scatter | None:
-        if kind not in ("mean_variance", "weighted_mean_variance"):
-            return super().scatter(kind)
-        return mean_variance(self, self.model.response, self.summary.mean, kind != "mean_variance")
-
     def prior_row(self) -> dict[str, Any]:
         row, correlation = super().prior_row(), self.model.correlation
         return row if correlation is None else row | {"correlation": correlation.value}
-
-    def sample_columns(self) -> Columns:
-        columns, weights = self.model.response.sample_columns(), self.model.sample_weights
-        return columns if weights is None else columns | {"weight": weights}
-
-    @classmethod
-    def describe(cls, strata: Sequence[Self], roles: Roles) -> Description:
-        responses = [stratum.model.response for stratum in strata]
-        title, facts = responses[0].describe(responses)
-        prior = list(describe_priors([stratum.gene_variances() for stratum in strata]))
-        if not prior and roles.by:
-            prior = ["none; moderate() lets genes share what they know of their variance"]
-        weights = [*facts.get("Weights", ()), *_describe_weights(strata, roles)]
-        facts = {**facts, "Weights": weights, "Block": _describe_block(strata, roles)}
-        suffix = ", moderated" if strata[0].moderated else ""
-        return Description(title + suffix, {**facts, "Prior": prior})
-
-
-def _describe_weights(strata: Sequence[LinearStratumFit], roles: Roles) -> Iterator[str]:
-    if (column := strata[0].passes.reader.weights) is not None:
-        yield f"from the column {quote(column)}"
-    weighted = [(w, s.data) for s in strata if (w := s.model.sample_weights) is not None]
-    if weighted:
-        weights, data = min(weighted, key=lambda pair: pair[0].min())
-        lowest = pick(data.samples, roles.sample).row(int(weights.argmin()))
-        lowest = (*(key[0] for key in data.key), *lowest)
-        extent = span(np.concatenate([w for w, _ in weighted]))
-        yield f"sample weights of {extent}; lowest for {quote(lowest)}"
-
-
-def _describe_block(strata: Sequence[LinearStratumFit], roles: Roles) -> Iterator[str]:
-    if found := [stratum.model.correlation for stratum in strata if stratum.model.correlation]:
-        # A block is the one covariate that is not in the formula.
-        names = [n for n in roles.covariates if n not in strata[0].design.formula.covariates]
-        blocks = how_many([len(correlation.blocks) for correlation in found], "block")
-        yield f"{listing(names)}: {blocks}, correlation {span(c.value for c in found)}"

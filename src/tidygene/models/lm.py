@@ -1,18 +1,17 @@
-"""Linear models for every gene."""
+"""Linear models for every gene, with or without random terms."""
 
 from concurrent.futures import Executor
+from functools import partial
 
 from tidygene.arguments import Names, check_choice
 from tidygene.data.convert import Table
-from tidygene.design.matrix import Design
-from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Functions, parse
 from tidygene.models import cautions
 from tidygene.models.analysis import Aliased, Analysis
+from tidygene.models.linear import fitting as linear
 from tidygene.models.linear.fit import LinearFit
-from tidygene.models.linear.kernels import LinearModel
-from tidygene.models.linear.noise import with_noise
-from tidygene.models.linear.stratum import LinearStratumFit
+from tidygene.models.mixed import fitting as mixed
+from tidygene.models.mixed.fit import MixedFit
 from tidygene.parallel import working
 
 
@@ -37,7 +36,9 @@ def lm(
     Args:
         data: A long polars DataFrame or LazyFrame, or a pandas or Arrow table. A null or NaN
             response, like an absent row, is not observed for that gene.
-        formula: As in R, such as ``"expression ~ age * genotype"``.
+        formula: As in R, such as ``"expression ~ age * genotype"``. A random term, such as
+            ``(1 | donor)`` or ``(hours | donor)``, gives a mixed model, in which each gene has
+            variances of its own.
         by: The column, or columns, naming a gene. None fits one model to all rows.
         sample: The column naming a sample. With it, a repeated gene and sample pair is an error.
         within: Strata, such as cell types. Each is a separate analysis.
@@ -46,7 +47,8 @@ def lm(
         weights: A column of precision weights. Zero means not observed.
         aliased: ``"null"`` reports a coefficient only if the data can estimate it. ``"drop"``
             drops the later of the dependent columns and reports the rest, as R does.
-        block: A column of correlated samples, such as donors.
+        block: A column of correlated samples, with one correlation for all genes, as in limma.
+            A random term is safer.
         sample_weights: Estimate a quality weight for each sample.
         functions: Your own elementwise functions for the formula, by name.
         executor: Any ``concurrent.futures.Executor``, to fit parts of the data on its workers.
@@ -61,7 +63,7 @@ def lm(
     check_choice("sample_weights", sample_weights, (False, True))
     analysis = Analysis.read(
         data,
-        parse(formula, functions),
+        parse(formula, functions, allows_random=True),
         by,
         sample,
         within,
@@ -75,13 +77,16 @@ def lm(
     return fit_linear(analysis, sample_weights)
 
 
-def fit_linear(analysis: Analysis, sample_weights: bool = False) -> LinearFit:
-    """Fit each stratum of a study."""
+def fit_linear(analysis: Analysis, sample_weights: bool = False, checks: bool = True) -> LinearFit:
+    """Fit each stratum of a study, by the family that its formula calls for.
+
+    Without ``checks``, a random term that no gene can estimate gives statuses, and not an error.
+    """
     if analysis.block is not None or sample_weights:
         analysis.needs_samples("sample_weights" if sample_weights else "block")
 
-    def fit(passes: Passes, design: Design) -> LinearStratumFit:
-        model = with_noise(passes, LinearModel(design), analysis.block, sample_weights)
-        return LinearStratumFit(passes, design, passes.map(model.summarize), model)
-
-    return LinearFit(analysis.dataset, analysis.each_stratum(fit))
+    if analysis.formula.random:
+        fit = partial(mixed.fit_stratum, sample_weights=sample_weights, checks=checks)
+        return MixedFit(analysis.dataset, analysis.each_stratum(fit))
+    fit_fixed = partial(linear.fit_stratum, block=analysis.block, sample_weights=sample_weights)
+    return LinearFit(analysis.dataset, analysis.each_stratum(fit_fixed))

@@ -1,0 +1,1 @@
+"""Linear mixed models: random terms, with variances that are each gene's own."""
