@@ -37,3 +37,11 @@ each_fit("emmeans_curve", function(fit, data) {
 })
 each_fit("emmeans_pairs", function(fit, data) tests(contrast(means(fit, data, ~ batch | sex), "revpairwise")))
 each_fit("emmeans_reference", function(fit, data) tests(contrast(means(fit, data, ~ batch | sex), "trt.vs.ctrl", ref = 2)))
+
+# emmeans' Kenward-Roger standard errors are inflated, so those come from Satterthwaite's method.
+mixed <- read.csv(file.path(folders[1], "repeats.csv"), stringsAsFactors = TRUE)
+mixed <- mixed[mixed$gene == mixed$gene[1], ]
+fit <- lmerTest::lmer(expression ~ batch * sex + (1 | donor), mixed, weights = w, control = lme4::lmerControl("bobyqa"))
+table <- intervals(emmeans(fit, ~ batch * sex, lmer.df = "satterthwaite"), c("batch", "sex"))
+table <- cbind(gene = mixed$gene[1], table[c("batch", "sex", "estimate", "std_error")])
+write.csv(table, file.path(folders[2], "emmeans_mixed.csv"), row.names = FALSE)

@@ -10,6 +10,7 @@ from agreement import assert_agree, assert_same_numbers, assert_values
 from small_study import fit, frame_models, labels, quietly, small_study
 
 from tidygene import TidygeneError, at
+from tidygene.data import dataset
 
 DATA = small_study()
 group = pl.col("group")
@@ -52,6 +53,28 @@ def test_all_of_a_factors_contrasts_equal_dropping_it(model, options, formula, t
     assert ours["df"].head(3).to_list() == [2, 1, 0]
     assert labels(ours) == ["b - a, c - a, c - b"]
     assert_same_test(ours, theirs)
+
+
+@pytest.mark.parametrize("test", TESTS)
+@pytest.mark.parametrize("model", ["lm", "voom"])
+def test_the_same_holds_with_random_terms(model, test):
+    options = {"weights": "w"} if model == "lm" else {"normalize": None}
+    with quietly():
+        fitted = fit(model, HOLED, "y ~ 0 + group + own + (1 | stage)", **options).moderate()
+        verb = getattr(fitted, test)
+        assert_same_test(verb(contrasts=EVERY_PAIR), verb(drop="group"))
+
+
+@pytest.mark.parametrize("moderated", [False, True])
+def test_random_terms_with_one_contrast_or_point(moderated):
+    fitted = fit("lm", DATA, "y ~ group * own + offset(x) + (1 | stage)")
+    fitted = fitted.moderate() if moderated else fitted
+    joint, t = fitted.anova(contrasts="c - b"), fitted.contrast("c - b")
+    assert_values(joint, {"p_value": t["p_value"], "df_residual": t["df"]}, 1e-6)
+    means = fitted.predict(pl.DataFrame({"group": "b", "x": [0, 5]}), genes="g07")
+    point = fitted.contrast(at(group="b", x=5)).filter(gene="g07")
+    assert_values(means[1], point.select("estimate", "df", "conf_low").to_dict())
+    assert means["estimate"].diff()[1] == pytest.approx(5)
 
 
 @frame_models
@@ -125,7 +148,8 @@ class PicklingExecutor(ThreadPoolExecutor):
 
 
 @frame_models
-def test_files_and_executors_give_the_same_tables(model, tmp_path):
+def test_files_and_executors_give_the_same_tables(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(dataset, "ROWS_IN_MEMORY", 0)
     DATA.write_parquet(tmp_path / "study.parquet")
     expected = fit(model, DATA, "y ~ group * own + sex")
     with PicklingExecutor(2) as executor:

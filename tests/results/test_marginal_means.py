@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from agreement import KEYS, assert_agree, assert_same_numbers, assert_values
-from r.inputs import FOLDER, two_genes
+from r.inputs import FOLDER, repeats, two_genes
 from small_study import fit, frame_models, quietly, small_study
 
 import tidygene as tg
@@ -42,6 +42,13 @@ def test_against_emmeans(model, verb):
     assert ours.height == theirs.height
     keys = [name for name in ("gene", "term", "batch", "sex", "age") if name in theirs.columns]
     assert_agree(ours, theirs, keys, rel=1e-8, abs_=1e-12)
+
+
+def test_random_terms_against_emmeans():
+    theirs = pl.read_csv(FOLDER / "emmeans_mixed.csv")
+    data = repeats().filter(gene=theirs["gene"][0])
+    fitted = tg.lm(data, "expression ~ batch * sex + (1 | donor)", weights="w", **KEYS)
+    assert_agree(fitted.predict(["batch", "sex"]), theirs, rel=1e-5)  # lmer's own convergence
 
 
 @pytest.mark.parametrize("model", ["lm", "voom"])

@@ -74,8 +74,9 @@ class Coding:
     def columns(self, value: Value, reduced: bool) -> FloatArray:
         """Code a value as columns × samples × genes, with zeros where it is missing."""
         if isinstance(value, Factor):
-            matrix = np.pad(self._matrix(reduced)[0], [(0, 0), (0, 1)])
-            return matrix[:, value.recoded(self.levels).codes]
+            matrix = self._matrix(reduced)[0]
+            with_missing = np.hstack([matrix, np.zeros((len(matrix), 1))])  # for the code −1
+            return with_missing[:, value.recoded(self.levels).codes]
         columns = value if value.ndim == 3 else value[None]
         gaps = np.isnan(columns)
         return np.where(gaps, 0, columns) if gaps.any() else columns
