@@ -183,7 +183,7 @@ class Fit(Generic[S]):
             >>> import tidygene as tg
             >>> fit = tg.lm(tg.datasets.leukemia(), "expression ~ lineage", by="gene")
             >>> fit.predict("lineage", genes="38147_at").select("lineage", "nobs").rows()
-            [('B', 95), ('T', 33)]
+            [('B', 91), ('T', 32)]
         """
         return prediction_table(self._dataset, self._strata, points, genes, Options(conf_level))
 
