@@ -124,7 +124,9 @@ def test_pooled_steps(tmp_path, split):
 
 
 @pytest.mark.parametrize("order", [["stratum", "gene"], ["gene", "stratum"]])
-def test_strata(tmp_path, order):
+@pytest.mark.parametrize("most_kept", [0, 10_000])
+def test_strata(tmp_path, monkeypatch, order, most_kept):
+    monkeypatch.setattr(survey, "MOST_KEPT_VALUES", most_kept)
     second = (
         study().head(900).with_columns(stratum=pl.lit("y"), expression=pl.col("expression") * 2)
     )
@@ -133,6 +135,18 @@ def test_strata(tmp_path, order):
     )
     fits = (tg.lm(d, FORMULA, within="stratum", **KEYS) for d in (write(tmp_path, [data]), data))
     assert_same_fit(*fits)
+
+
+@splits
+@pytest.mark.parametrize("formula", [FORMULA, "expression ~ group + allele + w"])
+def test_strata_that_lie_among_each_other_are_read_once(tmp_path, split, formula):
+    data = study().with_columns(stratum=pl.int_range(pl.len()) // 12 % 3).drop_nans()
+    ours = tg.lm(SPLITS[split](tmp_path, data), formula, within="stratum", **KEYS)
+    theirs = tg.lm(data, formula, within="stratum", **KEYS)
+    assert_same(ours.anova(), theirs.anova())
+    assert_same(ours.augment(), theirs.augment())
+    if formula == FORMULA:
+        assert all(part.kept for stratum in ours._strata for part in stratum.data.parts)
 
 
 def test_lazy_augment_streams(tmp_path):

@@ -61,8 +61,9 @@ def streaming_scan(study):
     return sum(batch.height for batch in study.data.collect_batches(engine="streaming"))
 
 
-def strata_in_a_file(**shape):
+def strata_in_a_file(first_key, **shape):
     study = studies.stratified(**shape)
+    study = Study(study.data.sort(first_key, maintain_order=True), study.formula)
     folder = tempfile.TemporaryDirectory()  # removed with the study that holds it
     path = Path(folder.name, "strata.parquet")
     study.data.write_parquet(path)
@@ -74,15 +75,18 @@ def by_cell_type(study):
 
 
 CASES = [
-    Case(
-        "strata",
-        "Moderated table in strata, from one Parquet file",
-        strata_in_a_file,
-        {"genes": (8000, 12_000), "samples": (10, 16), "strata": [(35, 45), (8, 20)]},
-        by_cell_type,
-        {"ours, in memory": timed(lambda study: by_cell_type(study.extras["in_memory"]))},
-        target=1 / 3,
-        draws=2,
+    *(
+        Case(
+            f"strata-by-{order}",
+            f"Moderated table in strata, from one Parquet file sorted by {order}",
+            partial(strata_in_a_file, key),
+            {"genes": (8000, 12_000), "samples": (10, 16), "strata": [(35, 45), (8, 20)]},
+            by_cell_type,
+            {"ours, in memory": timed(lambda study: by_cell_type(study.extras["in_memory"]))},
+            target=1 / 3,
+            draws=2,
+        )
+        for order, key in (("stratum", "cell_type"), ("gene", "gene"))
     ),
     *(
         Case(

@@ -126,6 +126,17 @@ CASES = [
         draws=1,
         memory=Memory("3 × response + result", response_and_result),
     ),
+    Case(
+        "cohort-sheet",
+        "Moderated table of one term, with covariates in `sheet=`",
+        partial(studies.cohort, gaussian, joined=False),
+        COHORT | {"genes": [20_000, COHORT["genes"]], "samples": [600, COHORT["samples"]]},
+        lambda study: moderated_group(study, sheet=study.extras["sheet"]),
+        {"pylimma": peers.pylimma},
+        target=5,
+        draws=2,
+        memory=Memory("1 GB", lambda study: 1e9, whole_process=True),
+    ),
     *(
         Case(
             f"cohort-by-{order}",

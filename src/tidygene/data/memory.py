@@ -87,7 +87,8 @@ def split_strata(frame: pl.DataFrame, roles: Roles) -> Iterator[tuple[pl.DataFra
     edges = np.append(0, key.sizes().cumsum()).tolist()
     if key.form != "runs":
         order = np.argsort(key.codes().astype(np.min_scalar_type(len(key))), kind="stable")
-        frame, numbers = frame[order], order if numbers is None else numbers[order]
+        numbers = order if numbers is None else numbers[order]
+        frame = frame.rechunk()[order]  # polars is slow to gather from many chunks
     for start, stop in pairwise(edges):
         yield frame[start:stop], range(start, stop) if numbers is None else numbers[start:stop]
 

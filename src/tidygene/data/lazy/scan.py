@@ -53,6 +53,8 @@ class LazyPart:
     tiles: Sequence[Tile]
     rows: IntArray
     """How many rows each gene has."""
+    kept: GeneValues | None = None
+    """The values, if the first pass over the query kept them."""
 
     def split(self, pieces: int) -> Sequence[Part]:
         """A worker reads a whole part."""
@@ -77,7 +79,7 @@ class LazyPart:
     def load(self) -> GeneValues:
         """Read the values, and their keys and covariates too if a file has been written to."""
         if self.files.check():
-            return self._read(self.tiles)
+            return self.kept or self._read(self.tiles)
         by_keys = self._read([replace(self.tiles[0], rows=None, order=None)], self.samples.columns)
         values = self._read(self.tiles)
         self.check_unchanged(self.checksums(by_keys), self.checksums(values))

@@ -5,25 +5,31 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tidygene.data.changes import FileStamps
-from tidygene.data.keys import encode
+from tidygene.data.convert import frame_of
+from tidygene.data.keys import Key, encode
 from tidygene.data.layout import Order, find_layout
 from tidygene.data.lazy import scan
+from tidygene.data.lazy.collect import ValueCollector
 from tidygene.data.lazy.plan import is_sliceable
 from tidygene.data.lazy.scan import LazyPart, Tile
 from tidygene.data.memory import Rows, split_strata
 from tidygene.data.roles import Roles, pick, usable_rows
-from tidygene.data.stratum import StratumData
+from tidygene.data.stratum import GeneValues, StratumData
 from tidygene.data.variables import measure
 from tidygene.engine.arrays import IntArray
-from tidygene.parallel import reporting
+from tidygene.parallel import on_threads, reporting
 
 # Where every part must read all the rows, as when files are split by sample, parts are large.
 LARGE_PART_CELLS = 70_000_000
+
+MOST_KEPT_VALUES = 30_000_000
+"""Up to here, the pass keeps the values of strata that would each have to scan all the rows."""
 
 
 def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> list[StratumData]:
@@ -31,21 +37,23 @@ def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> l
     used, schema = query.select(roles.columns), query.collect_schema()
     for column in used.select(roles.measures).head(100_000).collect():
         measure(column)  # so that a response of text is refused before the long pass
+    sliceable = is_sliceable(used)
+    keeps = rows * len(roles.measures) <= MOST_KEPT_VALUES and _mixes_strata(used, roles, sliceable)
     names = list(dict.fromkeys([*roles.keys, *(roles.covariates if roles.sample else ())]))
+    names = roles.columns if keeps or not names else names
     # Samples' text has few values, and as codes it is decoded and compared in half the time.
     text = {name for name in names if schema[name] == pl.String} - {*roles.by, *roles.within}
     codes = pl.col(text).cast(pl.Categorical(pl.Categories.random()))
     found: dict[str, _StratumSurvey] = {}
     offset = 0
     with reporting(math.ceil(rows / scan.BATCH_ROWS)) as report:
-        for batch in _batches(used.select(names or roles.columns).with_columns(codes), roles):
+        for batch in _batches(used.select(names).with_columns(codes), roles):
             for frame, numbers in split_strata(batch, roles):
                 key = pick(frame.head(1), roles.within)
                 stratum = found.setdefault(repr(key.rows()), _StratumSurvey(key, roles, schema))
-                stratum.add(frame, numbers, offset)
+                stratum.add(frame, numbers, offset, keeps)
             offset += batch.height
             report(offset // scan.BATCH_ROWS)
-    sliceable = is_sliceable(used)
     strata = [stratum.data(query, files, sliceable) for stratum in found.values()]
     if roles.keys and sum(data.rows.sum() for data in strata) < offset:
         # The rows that were skipped for being null may yet have a measure.
@@ -54,12 +62,22 @@ def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> l
     return strata
 
 
+def _mixes_strata(query: pl.LazyFrame, roles: Roles, sliceable: bool) -> bool:
+    """Whether a stratum cannot be read without the rows of others, judging by the first batch."""
+    if not (roles.within and roles.sample):
+        return False
+    if not sliceable:
+        return True
+    first = query.select(roles.within).head(scan.BATCH_ROWS).collect()
+    return encode(pick(first, roles.within)).form != "runs"
+
+
 def _batches(query: pl.LazyFrame, roles: Roles) -> Iterator[pl.DataFrame]:
     """Batches that end with a whole gene, or a whole sample, so that they can be matrices."""
     rest = None
     for read in query.collect_batches(chunk_size=scan.BATCH_ROWS):
         # polars leaves text encoded until a column is taken, and would decode each slice again.
-        batch = pick(read, read.columns)
+        batch = frame_of(on_threads(read.get_column, read.columns))
         batch = batch if rest is None else rest.vstack(batch)
         cut = min(_last_run(pick(batch, keys)) for keys in (roles.by, roles.sample)) or batch.height
         rest = batch[cut:]
@@ -106,6 +124,18 @@ class _KeyNumbering:
         return self.keys
 
 
+class _SeenTile(NamedTuple):
+    """A tile whose genes and samples are yet to be numbered."""
+
+    rows: range
+    gene_place: int
+    sample_place: int
+    """With ``gene_place``, where to find its numbers in the two numberings."""
+    order: Order | None
+    sizes: IntArray
+    """How many rows each of its genes has, or one number for them all."""
+
+
 @dataclass
 class _StratumSurvey:
     """What is known so far of one stratum."""
@@ -116,10 +146,12 @@ class _StratumSurvey:
     genes: _KeyNumbering = field(default_factory=_KeyNumbering)
     samples: _KeyNumbering = field(default_factory=_KeyNumbering)
     tables: list[pl.DataFrame] = field(default_factory=list)
-    seen: list[tuple[range, int, int, Order | None, IntArray]] = field(default_factory=list)
-    """Each tile's rows, its places in the two numberings, its order, and its genes' sizes."""
+    seen: list[_SeenTile] = field(default_factory=list)
+    kept: list[tuple[pl.DataFrame, Key, Key]] = field(default_factory=list)
+    """Each tile's values, and its rows' genes and samples, if values are being kept."""
 
-    def add(self, frame: pl.DataFrame, numbers: Rows, offset: int) -> None:
+    def add(self, frame: pl.DataFrame, numbers: Rows, offset: int, keeps: bool) -> None:
+        """Note a tile: the rows of this stratum in a batch, which starts at ``offset``."""
         roles, order, samples = self.roles, None, pl.DataFrame(height=1)
         if roles.sample:
             layout = find_layout(frame, roles)
@@ -128,12 +160,16 @@ class _StratumSurvey:
             table = layout.samples
             self.tables.append(table.cast({name: self.schema[name] for name in table.columns}))
             samples = pick(self.tables[-1], roles.sample)
+            if keeps:
+                names = [*roles.measures, *roles.gene_specific(table)]
+                self.kept.append((pick(frame, names), gene, layout.sample))
         else:
             gene = encode(pick(frame, roles.by))
         span = range(offset + int(numbers[0]), offset + int(numbers[-1]) + 1)
         places = self.genes.add(gene.distinct(pick(frame, roles.by))), self.samples.add(samples)
         sizes = np.array([samples.height]) if order else gene.sizes()
-        self.seen.append((span, *places, order, sizes.astype(np.min_scalar_type(sizes.max()))))
+        sizes = sizes.astype(np.min_scalar_type(sizes.max()))
+        self.seen.append(_SeenTile(span, *places, order, sizes))
 
     def _sample_table(self, most_rows: int) -> pl.DataFrame:
         """Give a row for each sample, with the covariates that are the same for every gene."""
@@ -143,6 +179,21 @@ class _StratumSurvey:
         table = pl.concat([pick(table, names) for table in self.tables])
         sample = encode(pick(table, self.roles.sample))
         return pick(table, [name for name in names if sample.determines(table[name])])[sample.first]
+
+    def _kept_values(self, genes: pl.DataFrame, samples: pl.DataFrame) -> GeneValues | None:
+        """Put the kept values together, unless a covariate that seemed shared was not."""
+        specific, kept = self.roles.gene_specific(samples), self.kept
+        self.kept = []  # so that only one stratum at a time is in memory twice
+        if not kept or not all(name in frame for frame, _, _ in kept for name in specific):
+            return None
+        collector = ValueCollector(self.roles, samples, genes, "F")
+        for (frame, gene, sample), tile in zip(kept, self.seen, strict=True):
+            collector.add_rows(
+                frame,
+                sample.by_row(self.samples.numbers[tile.sample_place]),
+                gene.by_row(self.genes.numbers[tile.gene_place]),
+            )
+        return collector.values()
 
     def data(self, query: pl.LazyFrame, files: FileStamps, sliceable: bool) -> StratumData:
         roles, genes = self.roles, self.genes.settle()
@@ -155,6 +206,7 @@ class _StratumSurvey:
             numbers = numbers if order else np.array([numbers.min(), numbers.max()])
             tiles.append(Tile(span, numbers, self.samples.numbers[sample_place], order))
         samples = self._sample_table(int(rows.max()))
+        values = self._kept_values(genes, samples)
         width = samples.height * (len(roles.measures) + len(roles.gene_specific(samples)))
         parts = [
             LazyPart(
@@ -167,6 +219,7 @@ class _StratumSurvey:
                 samples=samples,
                 tiles=touching if sliceable else [replace(touching[0], rows=None, order=None)],
                 rows=rows[part.start : part.stop],
+                kept=None if values is None else values.window(part.start, part.stop),
             )
             for part, touching in _divide(tiles, genes.height, width, sliceable)
         ]
