@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from tidygene.data.roles import with_plain_names
 from tidygene.engine.arrays import IntArray
+from tidygene.parallel import on_threads
 
 _GLANCE = 1_024
-_SHORTEST_CHUNK = 10_000
+_SHORTEST_CHUNK, _LONGEST_PIECE = 10_000, 500_000
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Key:
         """How many rows each value has."""
         if self.form == "runs":
             return np.diff(self.first, append=self.rows)
+        if self.form == "cycle":
+            return (self.rows - self.first - 1) // len(self) + 1
         return np.bincount(self.codes())
 
     def repeats(self, times: int) -> bool:
@@ -69,8 +72,10 @@ class Key:
         if self.form == "cycle":
             return _has_period(column, len(self))
         if self.form == "runs":
-            changes = _changes([column])
-            return len(changes) < len(self) and bool(np.isin(changes, self.first).all())
+            # Every change of value must be at the start of a run. Counting spares finding them.
+            starts = self.first[1:]
+            at_starts = _differs(column.gather(starts), column.gather(starts - 1)).sum()
+            return sum(_differs(*pair).sum() for pair in _lagged(column, 1)) == at_starts
         return column.gather(self.first).gather(self.codes()).equals(column)
 
 
@@ -113,15 +118,16 @@ def rank_within(codes: IntArray) -> IntArray:
 
 
 def _lagged(column: pl.Series, lag: int) -> Iterator[tuple[pl.Series, pl.Series]]:
-    """Rows beside those ``lag`` earlier, in pieces of one chunk.
+    """Give rows beside those ``lag`` earlier, in pieces that each lie in one chunk.
 
     polars would copy the whole column twice to line up its chunks.
     """
     rows = len(column)
     if column.n_chunks() > rows // _SHORTEST_CHUNK + 1:
         column = column.rechunk()
-    ends = list(accumulate(column.chunk_lengths()))
-    edges = sorted({edge for end in (0, *ends) for edge in (end, end + lag) if lag <= edge <= rows})
+    ends = [0, *accumulate(column.chunk_lengths())]
+    cuts = {*ends, *(end + lag for end in ends), *range(0, rows, _LONGEST_PIECE)}
+    edges = sorted(cut for cut in cuts if lag <= cut <= rows)
     for start, stop in pairwise(edges):
         yield column.slice(start, stop - start), column.slice(start - lag, stop - start)
 
@@ -141,8 +147,13 @@ def _changes(columns: list[pl.Series]) -> IntArray:
 
 def _has_period(column: pl.Series, period: int) -> bool:
     # A glance rejects most columns that lack it.
-    parts = column.slice(0, period + _GLANCE), column
-    return all(now.equals(before) for part in parts for now, before in _lagged(part, period))
+    glance = column.slice(0, period + _GLANCE)
+    if not all(now.equals(before) for now, before in _lagged(glance, period)):
+        return False
+    pairs = list(_lagged(column, period))
+    return all(
+        on_threads(lambda pair: pair[0].equals(pair[1]), pairs, len(column) > _LONGEST_PIECE)
+    )
 
 
 def _first_repeat(columns: list[pl.Series]) -> int:

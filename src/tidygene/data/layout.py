@@ -14,7 +14,7 @@ from tidygene.data.roles import Roles, list_keys, pick
 from tidygene.data.variables import is_factor
 from tidygene.engine.arrays import BoolArray, IntArray
 from tidygene.errors import DataError, counted, listing
-from tidygene.parallel import on_threads
+from tidygene.parallel import on_threads, thread_count
 
 Order = Literal["gene", "sample"]
 
@@ -102,7 +102,10 @@ def _with_samples(frame: pl.DataFrame, roles: Roles) -> tuple[Key, Key, tuple[st
     threaded = frame.height > 100_000
     keys = [pick(frame, roles.by), pick(frame, roles.sample)]
     gene, sample = on_threads(encode, keys, threaded)
-    shared = on_threads(sample.determines, [frame[name] for name in roles.covariates], threaded)
+    # A few covariates are checked in turn, since threads can share the rows of each more evenly.
+    columns = [frame[name] for name in roles.covariates]
+    few = sample.form == "cycle" and len(columns) < 2 * thread_count()
+    shared = on_threads(sample.determines, columns, threaded and not few)
     return gene, sample, tuple(compress(roles.covariates, shared))
 
 
