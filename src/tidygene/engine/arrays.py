@@ -16,23 +16,35 @@ EPSILON = float(np.finfo(np.float64).eps)
 # threading to us without touching the process's BLAS settings.
 ONE_THREAD, _ONE_THREAD_DOT = 400_000, 10_000
 
+# ``@`` keeps other threads waiting unless its result has more entries than this. ``dot`` does not.
+_HOLDS_GIL = 500
+
 
 def matmul(a: FloatArray, b: FloatArray) -> FloatArray:
     """``a @ b`` for two matrices, on this thread."""
     (rows, inner), genes = a.shape, b.shape[1]
     most = ONE_THREAD if rows * genes > 1 else _ONE_THREAD_DOT
     if rows * inner * genes <= most:
-        return a @ b
+        return a @ b if rows * genes > _HOLDS_GIL else np.dot(a, b)
     width = min(max(most // (rows * inner), 32), genes)
     height = min(max(most // (inner * width), 8), rows)
     depth = most // (height * width)
     out = np.empty((rows, genes))
-    for i, j in product(range(0, rows, height), range(0, genes, width)):
-        left, right = a[i : i + height], b[:, j : j + width]
-        tile = np.matmul(left[:, :depth], right[:depth], out=out[i : i + height, j : j + width])
+    for (i, h), (j, w) in product(_tiles(rows, height), _tiles(genes, width)):
+        # Tiles of one shape are stacked, so that one call multiplies them all.
+        left = a[i].reshape(-1, 1, h, inner)
+        right = b[:, j].reshape(inner, -1, w).swapaxes(0, 1)
+        tiles = out[i, j].reshape(len(left), h, len(right), w).swapaxes(1, 2)
+        np.matmul(left[..., :depth], right[:, :depth], out=tiles)
         for k in range(depth, inner, depth):
-            tile += left[:, k : k + depth] @ right[k : k + depth]
+            tiles += left[..., k : k + depth] @ right[:, k : k + depth]
     return out
+
+
+def _tiles(length: int, size: int) -> list[tuple[slice, int]]:
+    """Divide an axis into a stretch of whole tiles and any remainder, each with its tile size."""
+    whole, rest = length - length % size, length % size
+    return [(slice(whole), size), (slice(whole, None), rest)] if rest else [(slice(whole), size)]
 
 
 def apply(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
