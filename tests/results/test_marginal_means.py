@@ -216,3 +216,11 @@ def test_pairs_by_level_are_contrasts_adjusted_one_by_one(model):
 def test_refused(call, message):
     with pytest.raises(TidygeneError, match=message):
         call(fit("lm", DATA, "y ~ group + C(batch) + log(x)"))
+
+
+def test_a_point_cannot_name_a_random_group():
+    fitted = fit("lm", DATA, "y ~ group + (1 | stage)")
+    with pytest.raises(TidygeneError, match="only in a random term"):
+        fitted.predict(pl.DataFrame({"stage": ["old"]}))
+    with pytest.raises(TidygeneError, match="only in a random term"):
+        fitted.contrast(at(group="a", stage="old"))

@@ -59,9 +59,15 @@ def offsets_at(design: Design, points: Points, gene_specific: Variables) -> Floa
 def _with_other_names(design: Design, points: Points) -> Points:
     """Give a factor's levels under both of its names, such as ``dose`` and ``C(dose)``."""
     sources = {atom.label: source_of(atom) for atom, c in design.codings.items() if c.levels}
-    known = [*design.formula.covariates, *sources]
+    atoms = (*design.codings, *design.formula.offsets)
+    known = [*(name for atom in atoms for name in atom.variables), *sources]
     completed = dict(points)
     for name, values in points.items():
+        if name not in known and name in design.formula.covariates:
+            raise DesignError(
+                f"{quote(name)} is only in a random term, but a point is a mean of the population. "
+                "Leave it out. For fitted values with the random effects, use augment()."
+            )
         if name not in known:
             raise DesignError(f"The model has no variable {quote(name)}. {suggestion(name, known)}")
         if source := sources.get(name):
