@@ -20,7 +20,7 @@ def design_of(terms):
     shared = {
         name: shared_covariate(SHEET[name], name in formula.discrete) for name in formula.covariates
     }
-    return Design.build(formula, Samples(SAMPLES, shared, {}, list), drops=False, absorbs=True)
+    return Design.build(formula, Samples(SAMPLES, shared, {}, list), drops=False)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,8 @@ def test_airway_paired(study, reference):
 
 def test_airway_block(study, reference):
     counts = tg.filter_expressed(study("airway"), "count ~ dex", **KEYS)
-    fit = tg.voom(counts, "count ~ dex", block="donor", **KEYS).moderate()
+    with pytest.warns(tg.TidygeneWarning, match="differs between genes"):
+        fit = tg.voom(counts, "count ~ dex", block="donor", **KEYS).moderate()
     assert fit.prior()["correlation"].item() == pytest.approx(0.5448, abs=0.005)
     assert_close(fit.tidy(), reference("airway_block"), TERM)
 

@@ -79,15 +79,13 @@ class Design:
     codings: Mapping[Atom, Coding]
     drops: bool
     """Whether aliased columns are dropped, as in R."""
-    absorbs: bool = True
-    """Whether the solver may fit a large factor as group means, in place of its columns."""
     without: frozenset[str] = frozenset()
     """Labels of coefficients that are held at zero."""
 
     @classmethod
-    def build(cls, formula: Formula, samples: Samples, drops: bool, absorbs: bool) -> "Design":
+    def build(cls, formula: Formula, samples: Samples, drops: bool) -> "Design":
         """Learn each atom's coding, and check that the design is within the limits."""
-        return cls(formula, samples.count, {}, {}, {}, drops, absorbs).rebuilt(formula, samples)
+        return cls(formula, samples.count, {}, {}, {}, drops).rebuilt(formula, samples)
 
     def rebuilt(self, formula: Formula, samples: Samples) -> "Design":
         """A design with these settings, for any formula on the same samples."""
@@ -222,7 +220,7 @@ class Design:
     @cached_property
     def shared_basis(self) -> Basis:
         """The solver's basis, before the gene-specific columns are filled in."""
-        groups = self._largest_factor() if self.absorbs else None
+        groups = self._largest_factor()
         return build_basis(self.matrix, self.gene_specific, groups, self.drops)
 
     def basis(self, gene_specific: Variables) -> Basis:

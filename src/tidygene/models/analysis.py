@@ -129,7 +129,7 @@ class Analysis:
         return results
 
     def _design(self, samples: Samples) -> Design:
-        return Design.build(self.formula, samples, self.drops, absorbs=self.block is None)
+        return Design.build(self.formula, samples, self.drops)
 
     def _prepare(self, data: StratumData, counts: CountRules | None) -> tuple[Passes, Design]:
         samples, roles = data.samples.height, self.dataset.roles

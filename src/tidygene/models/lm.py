@@ -10,6 +10,7 @@ from tidygene.models import cautions
 from tidygene.models.analysis import Aliased, Analysis
 from tidygene.models.linear import fitting as linear
 from tidygene.models.linear.fit import LinearFit
+from tidygene.models.linear.noise import warn_if_correlations_differ
 from tidygene.models.mixed import fitting as mixed
 from tidygene.models.mixed.fit import MixedFit
 from tidygene.parallel import working
@@ -89,4 +90,6 @@ def fit_linear(analysis: Analysis, sample_weights: bool = False, checks: bool = 
         fit = partial(mixed.fit_stratum, sample_weights=sample_weights, checks=checks)
         return MixedFit(analysis.dataset, analysis.each_stratum(fit))
     fit_fixed = partial(linear.fit_stratum, block=analysis.block, sample_weights=sample_weights)
-    return LinearFit(analysis.dataset, analysis.each_stratum(fit_fixed))
+    result = LinearFit(analysis.dataset, analysis.each_stratum(fit_fixed))
+    warn_if_correlations_differ(result._fitted, analysis.block)
+    return result

@@ -16,6 +16,7 @@ from tidygene.models.libraries import (
 )
 from tidygene.models.linear import fitting as linear
 from tidygene.models.linear.fit import LinearFit
+from tidygene.models.linear.noise import warn_if_correlations_differ
 from tidygene.models.mixed import fitting as mixed
 from tidygene.models.mixed.fit import MixedFit
 from tidygene.parallel import working
@@ -81,4 +82,7 @@ def voom(
     fit_fixed = partial(
         linear.fit_voom_stratum, span=span, block=block, sample_weights=sample_weights
     )
-    return LinearFit(analysis.dataset, each_with_libraries(analysis, fit_fixed, normalize, absent))
+    strata = each_with_libraries(analysis, fit_fixed, normalize, absent)
+    result = LinearFit(analysis.dataset, strata)
+    warn_if_correlations_differ(result._fitted, block)
+    return result

@@ -127,6 +127,29 @@ def test_block_restores_the_error_rate_between_donors():
     assert (naive.anova()["p_value"] < 0.05).mean() > 0.12
 
 
+@pytest.mark.parametrize("model", [tg.lm, tg.voom])
+def test_block_warns_if_the_genes_correlations_differ(model):
+    low, high = (repeats(9, 300, rho=rho) for rho in (0.1, 0.9))
+    data = pl.concat([low, high.with_columns(pl.col("gene") + 300)])
+    with pytest.warns(tg.TidygeneWarning, match=r"add \(1 \| donor\)") as caught:
+        model(as_counts(data) if model is tg.voom else data, "y ~ group", block="donor", **KEYS)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("shift", [0.5, -0.7])
+def test_paired_donors_on_plates_are_reml_and_then_gls(shift):
+    rng = np.random.default_rng(10)
+    plate, y = rng.permutation(24) % 3, rng.normal(size=(6, 24))
+    y += shift * np.stack([y[:, plate == p].mean(axis=1) for p in plate], axis=1)
+    y[rng.random(y.shape) < 0.1] = np.nan
+    pairs = {"pair": [f"p{i // 2}" for i in range(24)], "time": ["x", "y"] * 12}
+    data = long(y, w=rng.uniform(0.3, 3, y.shape), donor=plate, **pairs).fill_nan(None)
+    fit = tg.lm(data, "y ~ pair + time", weights="w", block="donor", **KEYS)
+    found = fit.prior()["correlation"].item()
+    assert np.sign(found) == np.sign(shift)
+    dense.assert_each_gene(fit, ["pair", "time"], lambda rows: correlation(rows, found))
+
+
 def noisy(spreads, genes=2000, holes=0.0):
     rng = np.random.default_rng(6)
     y = rng.normal(size=(genes, len(spreads))) * spreads * np.exp(rng.normal(0, 0.3, (genes, 1)))

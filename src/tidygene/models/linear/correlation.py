@@ -1,61 +1,56 @@
-"""The correlation between samples of one block, by REML (Smyth, Michaud and Scott 2005)."""
+"""The correlation between samples of one block, by REML (Smyth, Michaud and Scott 2005).
 
-from collections.abc import Callable
-from dataclasses import replace
+The likelihood is that of a mixed model with one random intercept, but the correlation may be
+negative. It is searched on the scale z = atanh ρ, where Γ = (e^(2z) − 1)/2.
+"""
 
 import numpy as np
 
-from tidygene.engine import triangular
-from tidygene.engine.arrays import FloatArray, for_each_gene
+from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.basis import Basis
 from tidygene.engine.groups import Groups
+from tidygene.engine.random_effects.likelihood import Likelihood
 from tidygene.engine.robust import trimmed_mean
-from tidygene.engine.solver import gram_matrices
 from tidygene.engine.status import Status
-from tidygene.models.linear.least_squares import Correlation, Observations, least_squares, summarize
+from tidygene.models.linear.generalized import Correlation, block_design, root_and_sign
+from tidygene.models.linear.least_squares import Observations, gene_status, least_squares
+
+_GRID_POINTS = 9
+_MOST_STEPS = 30
+_TOLERANCE = 1e-3
+"""A Newton step this short is the last, and leaves an error of about its square."""
 
 
 def gene_correlations(basis: Basis, data: Observations, blocks: Groups) -> FloatArray:
     """Estimate each gene's correlation on the atanh scale, or NaN if its data cannot tell."""
-    data = replace(data, correlation=None)
-    fit = least_squares(basis, data)
-    summary, weights, genes = summarize(fit, data), data.precision(), data.y.shape[1]
-    sizes = Correlation(blocks, 0).sizes(weights)
-    df, occupied = summary.nobs - summary.rank, (sizes > 0).sum(axis=0)
-
-    # On columns made orthonormal for each gene, with its residuals as the last one, the Gram
-    # matrix at any correlation is the identity, less a multiple of one matrix for each block size.
-    factors = fit.factorization
-    columns = np.einsum("ing,ijg->jng", basis.columns, factors.directions)
-    columns *= np.sqrt(factors.inverse_pivots)[:, None]
-    roots = np.sqrt(weights)
-    scaled = [*columns, fit.residuals / np.sqrt(summary.rss)]
-    sums = np.stack([for_each_gene(blocks.sums(column * roots), genes) for column in scaled])
-    distinct = np.unique(sizes[sizes > 0])
-    members = [(sizes == size).astype(np.float64) for size in distinct]
-    between = [gram_matrices(sums, member) for member in members]
-    counts = [member.sum(axis=0) for member in members]
-    identity = np.eye(len(sums))[:, :, None]
-
-    def deviance(z: FloatArray) -> FloatArray:
-        rho = np.tanh(z)
-        gram, total = identity, np.zeros(genes)
-        for size, count, matrix in zip(distinct, counts, between, strict=True):
-            inflation = 1 + (size - 1) * rho
-            gram = gram - matrix * (rho / inflation)
-            total += count * np.log(inflation / (1 - rho))
-        logs = np.log(triangular.from_gram(gram, np.zeros((len(sums), 1)))[1])
-        result: FloatArray = total + logs[:-1].sum(axis=0) + df * logs[-1]
-        return result
-
-    usable = (summary.status == Status.OK) & (df > 2) & (occupied > 1)
-    usable &= occupied < summary.nobs - 1
-    if not usable.any():
-        return np.full(genes, np.nan)
+    likelihood, usable = _likelihood(basis, data, blocks)
     lowest = 1 / (1 - blocks.sizes().max())
     lowest += min(0.01, -lowest / 2)
-    best, depth = _minimize(deviance, np.arctanh(lowest), np.arctanh(0.99))
-    return np.where(usable & (depth > 1e-8), best, np.nan)
+    grid = np.linspace(np.arctanh(lowest), np.arctanh(0.99), _GRID_POINTS)
+    scan = np.array([likelihood.deviance(*root_and_sign(np.tanh([z]))) for z in grid])
+    genes = np.flatnonzero(usable & (np.ptp(scan, axis=0) > 1e-8))
+    least = scan[:, genes].argmin(axis=0)
+    low, high = grid[np.maximum(least - 1, 0)], grid[np.minimum(least + 1, len(grid) - 1)]
+    estimates = np.full(len(usable), np.nan)
+    estimates[genes] = (low + high) / 2
+
+    # Newton's method. Where a step would leave the interval, that is halved instead; but a gene
+    # whose best point was an end of the grid tries that end first.
+    for step in range(_MOST_STEPS):
+        if not len(genes):
+            break
+        z = estimates[genes]
+        at = likelihood.of_genes(genes).derivatives(*root_and_sign(np.tanh(z)))
+        slope = at.gradient[:, 0]
+        low, high = np.where(slope < 0, z, low), np.where(slope > 0, z, high)
+        newton = z - slope / (at.hessian[:, 0, 0] * np.exp(2 * z) + 2 * slope)
+        inside = (low <= newton) & (newton <= high)
+        at_end = (step == 0) & np.where(slope > 0, least == 0, least == len(grid) - 1)
+        fallback = np.where(at_end, grid[least], (low + high) / 2)
+        estimates[genes] = np.where(inside, newton, fallback)
+        going = abs(estimates[genes] - z) > np.where(inside, _TOLERANCE, _TOLERANCE**2)
+        genes, least, low, high = genes[going], least[going], low[going], high[going]
+    return estimates
 
 
 def consensus(correlations: FloatArray) -> float:
@@ -64,21 +59,31 @@ def consensus(correlations: FloatArray) -> float:
     return float(np.tanh(trimmed_mean(known, 0.15))) if len(known) else np.nan
 
 
-def _minimize(
-    function: Callable[[FloatArray], FloatArray], low: float, high: float
-) -> tuple[FloatArray, FloatArray]:
-    """Find each gene's minimum by a grid and golden sections, and the range of its values."""
-    grid = np.linspace(low, high, 9)
-    values = np.array([function(np.array([z])) for z in grid])
-    least = values.argmin(axis=0)
-    near, far = grid[np.maximum(least - 1, 0)], grid[np.minimum(least + 1, len(grid) - 1)]
-    golden = (3 - np.sqrt(5)) / 2
-    best = near + golden * (far - near)
-    value = function(best)
-    for _ in range(20):
-        trial = best + golden * (far - best)
-        trial_value = function(trial)
-        better = trial_value < value
-        near, far = np.where(better, best, trial), np.where(better, far, near)
-        best, value = np.where(better, trial, best), np.fmin(trial_value, value)
-    return best, np.ptp(values, axis=0)
+def scores(basis: Basis, data: Observations, shared: Correlation) -> FloatArray:
+    """Give each gene's score for the shared correlation, with variance 1 if that is its own."""
+    likelihood, usable = _likelihood(basis, data, shared.blocks)
+    at = likelihood.derivatives(*root_and_sign(np.full(len(usable), shared.value)))
+    variance = 2 * at.expected_hessian[:, 0, 0] * likelihood.df / (likelihood.df + 2)
+    return np.where(usable & (variance > 1e-8), at.gradient[:, 0] / np.sqrt(variance), np.nan)
+
+
+def differ_beyond_chance(scores: FloatArray) -> bool:
+    """Say whether the genes' scores vary clearly more than one correlation for all would let them.
+
+    A tenth more is put down to weights that are only estimates, and to tails that are not normal.
+    """
+    known = scores[~np.isnan(scores)]
+    if len(known) < 3:
+        return False
+    squares = (known - known.mean()) ** 2
+    return bool(squares.mean() > 1.1 + 3 * max(squares.std(), 1) / np.sqrt(len(known)))
+
+
+def _likelihood(basis: Basis, data: Observations, blocks: Groups) -> tuple[Likelihood, BoolArray]:
+    """Give the genes' REML likelihood, and find those with enough samples and blocks."""
+    fit, nobs = least_squares(basis, data), data.counts()
+    fixed = fit.factorization
+    likelihood = Likelihood.of(block_design(blocks, fixed), fixed, fit.residuals, nobs)
+    occupied = (blocks.sums(data.precision()) > 0).sum(axis=0)
+    usable = (gene_status(fit, data, likelihood.rss) == Status.OK) & (likelihood.df > 2)
+    return likelihood, usable & (occupied > 1) & (occupied < nobs - 1)

@@ -13,8 +13,8 @@ from tidygene.engine.groups import Groups
 from tidygene.engine.status import Status
 from tidygene.execution.batches import GeneBatch
 from tidygene.models.linear import correlation, sample_weights
+from tidygene.models.linear.generalized import Correlation
 from tidygene.models.linear.least_squares import (
-    Correlation,
     Estimates,
     LeastSquares,
     LinearComparison,
@@ -40,22 +40,24 @@ class LinearModel:
     correlation: Correlation | None = None
 
     def observe(self, batch: GeneBatch) -> Observations:
-        """Give the response, weights and correlation that least squares sees."""
+        """Give the response and weights that least squares sees."""
         return self.with_noise(self.response.observe(batch))
 
     def with_noise(self, data: Observations) -> Observations:
-        """Add the samples' weights and the blocks' correlation to some observations."""
-        if self.sample_weights is not None:
-            data = replace(data, weights=data.precision() * self.sample_weights[:, None])
-        return replace(data, correlation=self.correlation) if self.correlation else data
+        """Multiply the samples' weights into those of some observations."""
+        if self.sample_weights is None:
+            return data
+        return replace(data, weights=data.precision() * self.sample_weights[:, None])
 
-    def _fit(self, batch: GeneBatch, data: Observations) -> LeastSquares:
-        return least_squares(self.design.basis(batch.gene_specific), data)
+    def _fit(
+        self, batch: GeneBatch, data: Observations, design: Design | None = None
+    ) -> LeastSquares:
+        fit = least_squares((design or self.design).basis(batch.gene_specific), data)
+        return fit if self.correlation is None else self.correlation.refit(fit, data.precision())
 
     def pilot_values(self, batch: GeneBatch, data: Observations) -> FloatArray:
         """Give the fitted values of log CPM that have no voom weights yet."""
-        basis = self.design.basis(batch.gene_specific)
-        return fitted_values(basis, least_squares(basis, self.with_noise(data)))
+        return fitted_values(self._fit(batch, self.with_noise(data)))
 
     def summarize(self, batch: GeneBatch) -> LinearSummary:
         """Fit each gene."""
@@ -99,9 +101,7 @@ class LinearModel:
         comparisons = []
         for hypothesis in hypotheses:
             larger, smaller = (
-                full()
-                if design is self.design
-                else least_squares(design.basis(batch.gene_specific), data)
+                full() if design is self.design else self._fit(batch, data, design)
                 for design in (hypothesis.larger, hypothesis.smaller)
             )
             row = hypothesis.contrast(batch.gene_specific) if self.response.is_log_cpm else None
@@ -111,23 +111,23 @@ class LinearModel:
     def overall(self, test: Hypothesis, batch: GeneBatch) -> tuple[LinearComparison, FloatArray]:
         """Test all terms together, and give the part of the likelihood that is due to weights."""
         data = self.observe(batch)
-        return self._compare([test], batch, data), log_precision(data)
+        total = log_precision(data)
+        if self.correlation is not None:
+            total = total - self.correlation.log_determinant(data.precision())
+        return self._compare([test], batch, data), total
 
     def residuals(self, batch: GeneBatch) -> FloatArray:
         """Give the weighted or whitened residuals, which are 0 where a gene is not observed."""
-        fit = self._fit(batch, self.observe(batch))
-        weights = fit.factorization.weights
-        return fit.residuals if weights is None else fit.residuals * np.sqrt(weights)
+        return self._fit(batch, self.observe(batch)).whitened_residuals()
 
     def diagnostics(self, weighted: bool, batch: GeneBatch) -> Columns:
         """Give broom's columns, which are NaN where a gene is not observed."""
-        data, basis = self.observe(batch), self.design.basis(batch.gene_specific)
-        fit = least_squares(basis, data)
-        summary, factors = summarize(fit, data), fit.factorization
+        data = self.observe(batch)
+        fit = self._fit(batch, data)
+        summary = summarize(fit, data)
         variance = np.where(summary.rss > 0, summary.rss / (summary.nobs - summary.rank), np.nan)
-        whitened = fit.residuals * (1 if factors.weights is None else np.sqrt(factors.weights))
-        fitted = fitted_values(basis, fit)
-        columns = broom_columns(data, fitted, whitened, factors.leverages(), variance, summary.rank)
+        fitted, whitened = fitted_values(fit), fit.whitened_residuals()
+        columns = broom_columns(data, fitted, whitened, fit.leverages(), variance, summary.rank)
         if not self.correlation:
             columns[".resid"] = np.where(np.isnan(data.y), np.nan, fit.residuals)
         if weighted:
@@ -138,6 +138,12 @@ class LinearModel:
         """Estimate each gene's own correlation within blocks."""
         basis = self.design.basis(batch.gene_specific)
         each = correlation.gene_correlations(basis, self.observe(batch), blocks)
+        return np.where(self.response.all_zero(batch), np.nan, each)
+
+    def correlation_scores(self, shared: Correlation, batch: GeneBatch) -> FloatArray:
+        """Measure how far each gene's own correlation is from the shared one."""
+        basis = self.design.basis(batch.gene_specific)
+        each = correlation.scores(basis, self.observe(batch), shared)
         return np.where(self.response.all_zero(batch), np.nan, each)
 
     def weight_evidence(self, batch: GeneBatch) -> FloatArray:

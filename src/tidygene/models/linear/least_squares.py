@@ -1,4 +1,4 @@
-"""Weighted and generalised least squares for a batch of genes."""
+"""Weighted least squares for a batch of genes."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -7,38 +7,11 @@ import numpy as np
 
 from tidygene.engine.arrays import EPSILON, FloatArray, IntArray, apply, dot, for_each_gene
 from tidygene.engine.basis import Basis
-from tidygene.engine.groups import Groups
 from tidygene.engine.solver import Factorization, factorize
 from tidygene.engine.status import Status
 
 _CLOSE_FIT = 0.01
 """Below this ratio of residual to explained sum of squares, subtracting would lose two digits."""
-
-
-@dataclass(frozen=True)
-class Correlation:
-    """Samples of one block share this correlation."""
-
-    blocks: Groups
-    value: float
-
-    def sizes(self, weights: FloatArray) -> FloatArray:
-        """Count the samples that each gene has in each block."""
-        return self.blocks.sums((weights > 0).astype(np.float64))
-
-    def whiten(self, arrays: list[FloatArray], weights: FloatArray) -> list[FloatArray]:
-        """Multiply each samples × genes array by the inverse root of the covariance."""
-        sizes = np.maximum(self.sizes(weights), 1)
-        pull = (1 - np.sqrt((1 - self.value) / (1 + (sizes - 1) * self.value))) / sizes
-        scale, observed = np.sqrt(weights / (1 - self.value)), weights > 0
-        scaled = [array * scale for array in arrays]
-        return [a - (self.blocks.sums(a) * pull)[self.blocks.index] * observed for a in scaled]
-
-    def log_determinant(self, weights: FloatArray) -> FloatArray:
-        """Give the log determinant of each gene's correlation matrix."""
-        others = np.maximum(self.sizes(weights) - 1, 0)
-        total: FloatArray = (others * np.log1p(-self.value) + np.log1p(others * self.value)).sum(0)
-        return total
 
 
 @dataclass(frozen=True)
@@ -50,7 +23,6 @@ class Observations:
     weights: FloatArray | None
     """They are 0 where a gene is not observed. None stands for weights that are all 1."""
     offset: FloatArray | None = None
-    correlation: Correlation | None = None
     sums: FloatArray | None = None
     """Each gene's sum of the response, if that is known already."""
 
@@ -86,7 +58,7 @@ class LeastSquares:
     shift: FloatArray
     """What was taken off each gene first, so that a large mean costs no accuracy."""
     y: FloatArray
-    """The response less the shift, and whitened if samples are correlated."""
+    """The response less the shift."""
     explained: FloatArray
     """The sum of squares that the model explains."""
     _residuals: FloatArray | None = None
@@ -113,11 +85,24 @@ class LeastSquares:
         """Give each gene's weighted sum of squares of ``values``."""
         return dot(self.factorization.weigh(values), values)
 
+    def whitened_residuals(self) -> FloatArray:
+        """Give residuals whose plain sum of squares is the RSS. They are 0 where not observed."""
+        weights = self.factorization.weights
+        return self.residuals if weights is None else self.residuals * np.sqrt(weights)
+
+    def leverages(self) -> FloatArray:
+        """Give the diagonal of each gene's hat matrix."""
+        return self.factorization.leverages()
+
+    def unscaled_variances(self, contrasts: FloatArray) -> FloatArray:
+        """Give the variances over σ² of contrasts of the parameters, or NaN if not estimable."""
+        return self.factorization.variances(contrasts, self.factorization.basis.drops)
+
     def estimates(self, contrasts: FloatArray | None) -> "Estimates":
         """Estimate contrasts (contrasts × coefficients × genes), or else every coefficient."""
         basis = self.factorization.basis
         translated = basis.translate(contrasts)
-        variance = self.factorization.variances(translated, basis.drops)
+        variance = self.unscaled_variances(translated)
         estimate = apply(translated, self.parameters)
         if basis.constant is not None:
             share = basis.constant[:, None]
@@ -165,13 +150,7 @@ def least_squares(basis: Basis, data: Observations) -> LeastSquares:
         shift = data.y[0].copy()
         if data.weights is not None and np.isnan(shift).any():
             shift = np.nan_to_num(np.fmax.reduce(data.y, axis=0))
-    y, weights = data.filled(data.y - shift), data.weights
-    if data.correlation is not None:
-        y, *columns = data.correlation.whiten([y, *basis.columns], data.precision())
-        weights = None
-        if columns:
-            basis = replace(basis, columns=np.stack(columns))
-    factorization = factorize(basis, weights)
+    y, factorization = data.filled(data.y - shift), factorize(basis, data.weights)
     parameters, explained = factorization.estimate(y)
     return LeastSquares(factorization, parameters, shift, y, explained)
 
@@ -211,17 +190,15 @@ def compare(
 
 
 def log_precision(data: Observations) -> FloatArray:
-    """Give the log determinant of each gene's precision matrix, which enters its likelihood."""
+    """Give the sum of each gene's log weights, which enters its likelihood."""
     weights = data.precision()
     total = np.log(np.where(weights > 0, weights, 1)).sum(axis=0)
-    if data.correlation is not None:
-        total = total - data.correlation.log_determinant(weights)
     return for_each_gene(total, data.y.shape[1])
 
 
-def fitted_values(basis: Basis, fit: LeastSquares) -> FloatArray:
+def fitted_values(fit: LeastSquares) -> FloatArray:
     """Give Xβ at every sample, observed or not, without the offset."""
-    return basis.expand(fit.parameters) + fit.shift
+    return fit.factorization.basis.expand(fit.parameters) + fit.shift
 
 
 def centred_effect(fit: LeastSquares, data: Observations, rows: FloatArray) -> FloatArray:

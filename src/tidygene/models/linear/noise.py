@@ -1,6 +1,6 @@
 """The passes that learn how samples differ in quality, and how they are correlated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -10,12 +10,13 @@ from tidygene.design import nesting
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import FloatArray
 from tidygene.engine.groups import Groups
-from tidygene.errors import DataError, DesignError, quote
+from tidygene.errors import DataError, DesignError, quote, warn
 from tidygene.execution.passes import Passes
 from tidygene.formula.functions import as_factor
-from tidygene.models.linear.correlation import consensus
+from tidygene.models.linear.correlation import consensus, differ_beyond_chance
+from tidygene.models.linear.gaussian import GaussianStratumFit
+from tidygene.models.linear.generalized import Correlation
 from tidygene.models.linear.kernels import LinearModel
-from tidygene.models.linear.least_squares import Correlation
 from tidygene.models.linear.sample_weights import estimate_weights
 
 
@@ -37,6 +38,21 @@ def with_noise(passes: Passes, model: LinearModel, block: str | None, weighs: bo
             )
         model = replace(model, correlation=Correlation(blocks, value))
     return model
+
+
+def warn_if_correlations_differ(strata: Iterable[GaussianStratumFit], block: str | None) -> None:
+    """Warn, once for all strata, if one correlation will not do for all genes."""
+    for stratum in strata:
+        if (shared := stratum.model.correlation) is not None:
+            kernel = partial(stratum.model.correlation_scores, shared)
+            if differ_beyond_chance(stratum.passes.map(kernel)):
+                warn(
+                    f"The correlation within {quote(block)} differs between genes by more than "
+                    f"chance, but block= gives them all {shared.value:.2f}. Some genes will get "
+                    f"p-values that are too small. Leave out block=, and add (1 | {block}) to the "
+                    "formula, so that each gene has its own."
+                )
+                return
 
 
 def find_sample_weights(design: Design, evidence: Callable[[FloatArray], FloatArray]) -> FloatArray:

@@ -1,7 +1,6 @@
 """A quality weight for each sample, by REML over all genes (Ritchie et al. 2006)."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +13,7 @@ _PRIOR_GENES = 10
 
 def evidence(basis: Basis, data: Observations) -> FloatArray:
     """Sum over genes each sample's squared standardised residual, and its expectation."""
-    fit = least_squares(basis, replace(data, correlation=None))
+    fit = least_squares(basis, data)
     factors, weights = fit.factorization, data.precision()
     squares = np.square(fit.residuals, out=fit.residuals)
     rss, df = apply(weights[None], squares)[0], data.counts() - factors.rank

@@ -45,7 +45,7 @@ class RandomStructure:
         for term in fixed.formula.random:
             formula = fixed.formula.with_terms(list(term.effects))
             try:
-                terms.append((term, Design.build(formula, samples, drops=False, absorbs=False)))
+                terms.append((term, Design.build(formula, samples, drops=False)))
             except LevelError as error:
                 raise DesignError(f"In {term.label}: {error}") from None
         structure = cls(tuple(terms))
