@@ -9,10 +9,13 @@ import polars as pl
 
 from tidygene.arguments import Names, check_count
 from tidygene.data.convert import Table, reading
+from tidygene.data.keys import encode
+from tidygene.data.roles import pick
 from tidygene.data.scales import LARGEST_LOG, looks_unlogged
 from tidygene.data.stratum import Unfitted
 from tidygene.design.matrix import Design
-from tidygene.engine.arrays import BoolArray, FloatArray
+from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
+from tidygene.engine.basis import build_basis
 from tidygene.errors import DesignError, counted, listing, span
 from tidygene.execution.batches import GeneBatch
 from tidygene.execution.passes import Passes
@@ -34,7 +37,7 @@ from tidygene.preprocess.surrogates import Expression, count_factors, surrogate_
 _MOST_VALUES, _ENOUGH_GENES, _FEWEST_GENES = 5_000_000, 5000, 10
 _PRIOR_READS = 2
 # A gene with typically fewer reads than this tells more of a sample's depth than of its batch.
-_LEAST_READS = 2
+_LEAST_READS = 5
 
 
 @working("hidden_factors")
@@ -60,7 +63,8 @@ def hidden_factors(
 
     Args:
         data: A long table of log values, or of counts, which are recognised and taken as log CPM.
-        formula: The model to be fitted, whose effects the factors are to leave alone.
+        formula: The model to be fitted, whose effects the factors are to leave alone. The
+            groupings of random terms are left alone too.
         n: How many factors to give. By default a permutation test decides, and the number is
             printed. If it finds none, the table has only its keys.
         by: The column, or columns, naming a gene.
@@ -81,7 +85,7 @@ def hidden_factors(
     """
     if n is not None:
         check_count("n", n, 0)
-    parsed = parse(formula, functions)
+    parsed = parse(formula, functions, allows_random=True)
     analysis = read_by_sample("hidden_factors", data, parsed, by, sample, within, sheet, executor)
     spreads = []
 
@@ -157,12 +161,11 @@ def _factors(
     candidates: BoolArray,
     count: int | None,
 ) -> SampleColumns:
-    if design.probe and design.gene_specific.any():
+    if design.gene_specific.any():
         raise DesignError(
             f"Hidden factors need one design for all genes, but {listing(design.probe)} differs "
             "between genes. Leave it out of this formula, and keep it in the fit's."
         )
-    rank = design.shared_basis.rank
     usable = candidates & (2 * spread.nobs >= design.samples)
     if usable.sum() < _FEWEST_GENES:
         raise DesignError(
@@ -170,18 +173,32 @@ def _factors(
             f"samples, but there are {usable.sum()}. Pass all the genes, not a chosen few."
         )
     values, samples = values_in_key_order(passes, scale, _at_most_enough(passes, usable))
+    columns = _known_span(passes, design, samples)
+    rank = columns.shape[1]
     most = max(len(samples) - rank - 1, 0)
     if count is not None and count > most:
         raise DesignError(
             f"n={count} would leave no residual degrees of freedom: {len(samples)} samples and "
             f"{counted(rank, 'coefficient')} allow at most n={most}."
         )
-    expression, columns = Expression.centred(values), design.matrix.T[samples]
+    expression = Expression.centred(values)
     count = count_factors(expression, columns) if count is None else count
     if not count:
         return {}
     factors = at_samples(surrogate_variables(expression, columns, count), samples, passes)
     return {f"hidden{number}": factor for number, factor in enumerate(factors.T, 1)}
+
+
+def _known_span(passes: Passes, design: Design, samples: IntArray) -> FloatArray:
+    """Give independent columns that span the intercept, the design and any random groupings."""
+    blocks, table = [np.ones((1, design.samples)), design.matrix], passes.data.samples
+    for term in design.formula.random:
+        # A grouping that differs between genes is not in the samples' table, and is no batch.
+        names = [name for atom in term.grouping for name in atom.variables if name in table]
+        if names:
+            levels = encode(pick(table, names))
+            blocks.append(np.eye(len(levels))[:, levels.codes()])
+    return build_basis(np.vstack(blocks)[:, samples]).columns[:, :, 0].T
 
 
 def _at_most_enough(passes: Passes, usable: BoolArray) -> BoolArray:

@@ -61,15 +61,15 @@ def count_factors(expression: Expression, design: FloatArray) -> int:
     """How many of the residuals' leading eigenvalues are larger than chance gives.
 
     Each gene's residuals are permuted apart from the other genes' (Buja and Eyuboglu 1992), and
-    an eigenvalue counts if its share of their sum is larger than in every permutation.
+    an eigenvalue counts if its share of their sum is larger than in every permutation. The
+    ``design`` has orthonormal columns, which span the intercept.
     """
     samples = len(design)
-    span = build_basis(np.column_stack([np.ones(samples), design]).T).columns[:, :, 0]
-    df_residual, projection = samples - len(span), np.eye(samples) - matmul(span.T, span)
+    df_residual, projection = samples - design.shape[1], np.eye(samples) - matmul(design, design.T)
     residuals = np.ascontiguousarray(expression.regress(design).residuals.T)
     if df_residual < 2 or abs(residuals).max() <= np.sqrt(EPSILON) * abs(expression.values).max():
         return 0
-    observed = None if expression.observed is None else expression.observed.T > 0
+    observed = None if expression.observed is None else expression.observed.T.copy() > 0
 
     def shares(by_gene: FloatArray) -> FloatArray:
         products = matmul(projection, matmul(cross_products(by_gene.T), projection))
@@ -77,14 +77,19 @@ def count_factors(expression: Expression, design: FloatArray) -> int:
         leading: FloatArray = eigenvalues[: df_residual - 1] / eigenvalues.sum()
         return leading
 
-    def permuted_shares(seed: int) -> FloatArray:
-        rng = np.random.default_rng(seed)
+    # Drawing orders is slow, so each round passes them on from one gene to the next.
+    genes = len(residuals)
+    orders = np.tile(np.arange(samples), (genes + _PERMUTATIONS, 1))
+    np.random.default_rng(0).permuted(orders, axis=1, out=orders)
+    starts = samples * np.arange(genes)[:, None]
+
+    def permuted_shares(round_number: int) -> FloatArray:
+        places = orders[round_number : round_number + genes] + starts
         if observed is None:
-            return shares(rng.permuted(residuals, axis=1))
+            return shares(residuals.take(places))
         # The gaps stay where they are, or a sample with few of them would pass for a factor.
-        shuffled = rng.permuted(np.where(observed, residuals, np.nan), axis=1)
         permuted = np.zeros(residuals.shape)
-        permuted[observed] = shuffled[~np.isnan(shuffled)]
+        permuted[observed] = residuals.take(places[observed.take(places)])
         return shares(permuted)
 
     by_chance = np.max(on_threads(permuted_shares, range(_PERMUTATIONS)), axis=0)

@@ -69,8 +69,8 @@ def vst(
     Args:
         data: A long table of counts, as `voom` takes.
         count: The column of counts, for a transformation that is blind to the design. Or a formula,
-            such as ``"count ~ donor + treatment"``, whose effects are then not taken for noise.
-            No effect is removed from the values either way.
+            such as ``"count ~ donor + treatment"``, whose fixed effects are then not taken for
+            noise. No effect is removed from the values either way.
         by: The column, or columns, naming a gene.
         sample: The column naming a sample.
         within: Strata, each of which is transformed on its own.
@@ -86,7 +86,8 @@ def vst(
         'vst'
     """
     check_choice("lazy", lazy, (False, True))
-    formula = parse(count) if isinstance(count, str) and "~" in count else response_only(count)
+    is_formula = isinstance(count, str) and "~" in count
+    formula = parse(count, allows_random=True) if is_formula else response_only(count)
     analysis = read_by_sample("vst", data, formula, by, sample, within, sheet, executor)
     analysis.dataset.check_unused(["vst"])
 
