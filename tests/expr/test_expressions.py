@@ -8,12 +8,12 @@ import time
 import numpy as np
 import polars as pl
 import pytest
-from agreement import KEYS, assert_same
+from agreement import KEYS, assert_agree, assert_same
 
 import tidygene as tg
 from tidygene.execution import passes
 from tidygene.expr import model as models
-from tidygene.models.linear import lm as lm_module
+from tidygene.models import lm as lm_module
 
 FORMULA = "expression ~ age * group"
 ENGINES = ["in-memory", "streaming"]
@@ -157,9 +157,9 @@ def test_a_later_filter_or_head_leaves_the_prior_alone(engine):
 def test_all_groups_reach_the_engine_in_one_call(engine, monkeypatch):
     calls = []
 
-    def counted(study):
+    def counted(study, **options):
         calls.append(study.dataset.strata[0].genes.height)
-        return lm_module.fit_linear(study)
+        return lm_module.fit_linear(study, **options)
 
     monkeypatch.setattr(models, "fit_linear", counted)
     data, model = tg.datasets.simulate(20_000, 12).lazy(), tg.expr.lm("expression ~ group")
@@ -281,10 +281,10 @@ def test_ctrl_c_stops_a_fit_between_blocks(engine, monkeypatch):
 def test_one_long_group_does_not_lengthen_the_others(monkeypatch):
     cells = []
 
-    def counted(analysis):
+    def counted(analysis, **options):
         (data,) = analysis.dataset.strata
         cells.append(data.genes.height * data.samples.height)
-        return lm_module.fit_linear(analysis)
+        return lm_module.fit_linear(analysis, **options)
 
     monkeypatch.setattr(models, "fit_linear", counted)
     rng = np.random.default_rng(0)
@@ -293,3 +293,30 @@ def test_one_long_group_does_not_lengthen_the_others(monkeypatch):
     table = data.group_by("gene").agg(tg.expr.lm("y ~ x").glance()).unnest("glance")
     assert table["nobs"].sum() == data.height
     assert sum(cells) < 2 * data.height
+
+
+@engines
+@pytest.mark.parametrize(
+    "formula", ["expression ~ group * C(half)", "expression ~ group * C(half) + (1 | pair)"]
+)
+def test_pairs_by_level_and_joint_tests(engine, formula):
+    data = holed().with_columns(
+        half=(pl.col("sample") // 9).cast(pl.Int8), pair=pl.col("sample") // 2
+    )
+    model, fit = tg.expr.lm(formula), tg.lm(data, formula, **KEYS).moderate()
+    pairs, jointly = (
+        {"by": "half", "reference": "b"},
+        [tg.at(group=g) - tg.at(group="b") for g in "ac"],
+    )
+    query = (
+        data.lazy()
+        .group_by("gene")
+        .agg(model.pairwise("group", **pairs), model.anova(contrasts=jointly))
+        .with_columns(tg.expr.moderate("pairwise"), tg.expr.moderate("anova"))
+    )
+    table = query.collect(engine=engine)
+    assert table.schema == query.collect_schema()
+    ours, theirs = flat(table, "pairwise"), fit.pairwise("group", **pairs)
+    assert ours.schema == theirs.cast({"half": pl.String}).schema
+    assert_agree(ours, theirs, ["gene", "half", "term"], rel=1e-5, abs_=1e-10)
+    assert_same(flat(table, "anova"), fit.anova(contrasts=jointly), rel=1e-5)

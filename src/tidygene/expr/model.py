@@ -1,16 +1,17 @@
 """The models of ``tg.expr``, whose methods give an expression for each group."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
-from tidygene.arguments import Names, as_names, check_choice
+from tidygene.arguments import Names, as_names, as_optional_names, check_choice
 from tidygene.design.contrast_text import Contrasts, named
 from tidygene.errors import ArgumentError, DesignError, quote, warn
+from tidygene.expr import estimates, hypotheses, structs
 from tidygene.expr import questions as asked
-from tidygene.expr import structs
 from tidygene.expr.checks import check_not_logs
 from tidygene.expr.fitting import Family, Specification, fit_groups
 from tidygene.formula.parse import Formula, Functions, parse
@@ -20,6 +21,7 @@ from tidygene.models.counts.stratum import CountStratumFit
 from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.models.lm import fit_linear
 from tidygene.models.mixed.stratum import MixedStratumFit
+from tidygene.results.by_level import PairsByLevel
 from tidygene.results.inference import Options, Test
 
 
@@ -36,38 +38,49 @@ class Model:
     def tidy(self, terms: Names = None, *, conf_level: float = 0.95) -> pl.Expr:
         """A list of structs, one for each coefficient."""
         names = None if terms is None else as_names("terms", terms)
-        return self._estimates("tidy", asked.Coefficients(Options(conf_level), names))
+        return self._estimates("tidy", estimates.Coefficients(Options(conf_level), names))
 
     def contrast(self, contrasts: Contrasts, *, conf_level: float = 0.95) -> pl.Expr:
         """A list of structs, one for each contrast."""
-        return self._estimates("contrast", asked.Contrasts(Options(conf_level), named(contrasts)))
+        return self._estimates(
+            "contrast", estimates.Contrasts(Options(conf_level), named(contrasts))
+        )
 
-    def pairwise(self, factor: str, *, conf_level: float = 0.95) -> pl.Expr:
-        """A list of structs, one for each pair of a factor's levels."""
-        if not isinstance(factor, str):
-            raise ArgumentError(f"factor must be the name of one factor, not {factor!r}.")
-        return self._estimates("pairwise", asked.Pairs(Options(conf_level), factor))
+    def pairwise(
+        self, factor: str, *, by: Names = None, reference: Any = None, conf_level: float = 0.95
+    ) -> pl.Expr:
+        """A list of structs, one for each pair of a factor's levels, and each level of ``by``."""
+        pairs = PairsByLevel(factor, as_optional_names("by", by), reference)
+        return self._estimates("pairwise", estimates.Pairs(Options(conf_level), pairs), pairs.by)
 
     def glance(self) -> pl.Expr:
         """A struct of measures of fit."""
         dtype = structs.glance_dtype(self._model.family.schema)
         return self._aggregate("glance", asked.Glance(), dtype)
 
-    def anova(self, reduced: str | None = None, *, drop: Names = None) -> pl.Expr:
+    def anova(
+        self, reduced: str | None = None, *, drop: Names = None, contrasts: Contrasts | None = None
+    ) -> pl.Expr:
         """The F-test, as a struct; with no argument, a list with one for each term."""
-        return self._test("anova", reduced, drop)
+        return self._test("anova", reduced, drop, contrasts)
 
-    def lrt(self, reduced: str | None = None, *, drop: Names = None) -> pl.Expr:
+    def lrt(
+        self, reduced: str | None = None, *, drop: Names = None, contrasts: Contrasts | None = None
+    ) -> pl.Expr:
         """The likelihood ratio test, in the form of `anova`."""
-        return self._test("lrt", reduced, drop)
+        return self._test("lrt", reduced, drop, contrasts)
 
-    def wald(self, reduced: str | None = None, *, drop: Names = None) -> pl.Expr:
+    def wald(
+        self, reduced: str | None = None, *, drop: Names = None, contrasts: Contrasts | None = None
+    ) -> pl.Expr:
         """The Wald test, in the form of `anova`."""
-        return self._test("wald", reduced, drop)
+        return self._test("wald", reduced, drop, contrasts)
 
-    def score(self, reduced: str | None = None, *, drop: Names = None) -> pl.Expr:
+    def score(
+        self, reduced: str | None = None, *, drop: Names = None, contrasts: Contrasts | None = None
+    ) -> pl.Expr:
         """The score test, in the form of `anova`."""
-        return self._test("score", reduced, drop)
+        return self._test("score", reduced, drop, contrasts)
 
     def fitted(self) -> pl.Expr:
         """Each row's fitted mean, for ``.over("gene")``."""
@@ -77,17 +90,24 @@ class Model:
         """Each row's residual, for ``.over("gene")``. For counts it is the deviance residual."""
         return self._aggregate("residuals", asked.EachRow(".resid"), pl.List(pl.Float64)).explode()
 
-    def _estimates(self, name: str, question: asked.Estimates) -> pl.Expr:
-        dtype = pl.List(structs.effect_dtype(self._model.family.schema))
+    def _estimates(
+        self, name: str, question: estimates.Estimates, by: Sequence[str] = ()
+    ) -> pl.Expr:
+        dtype = pl.List(structs.effect_dtype(self._model.family.schema, by))
         return self._aggregate(name, question, dtype)
 
-    def _test(self, test: Test, reduced: str | None, drop: Names) -> pl.Expr:
-        if reduced is not None and drop is not None:
-            raise ArgumentError("Give a reduced formula or drop=, not both.")
-        question = asked.Tests(test, reduced, [] if drop is None else as_names("drop", drop))
+    def _test(
+        self, test: Test, reduced: str | None, drop: Names, contrasts: Contrasts | None
+    ) -> pl.Expr:
+        given = sum(way is not None for way in (reduced, drop, contrasts))
+        if given > 1:
+            raise ArgumentError("Give only one of a reduced formula, drop= and contrasts=.")
+        question = hypotheses.Tests(test, reduced, as_optional_names("drop", drop))
+        if contrasts is not None:
+            jointly = estimates.Contrasts(Options(), named(contrasts))
+            question = hypotheses.JointTest(test, None, [], jointly)
         dtype = structs.test_dtype(self._model.family.schema, test)
-        each_term = reduced is None and drop is None
-        return self._aggregate(test, question, pl.List(dtype) if each_term else dtype)
+        return self._aggregate(test, question, dtype if given else pl.List(dtype))
 
     def _aggregate(self, name: str, question: asked.Question, dtype: pl.DataType) -> pl.Expr:
         formulas = question.formulas(self._model.formula)

@@ -6,6 +6,7 @@ A linear model's structs carry the few further fields that moderation needs, and
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import dropwhile
 
 import numpy as np
 import polars as pl
@@ -111,12 +112,19 @@ def _expression(column: str | pl.Expr, argument: str) -> pl.Expr:
 
 def _carried_by(dtype: pl.DataType) -> Sequence[str]:
     """Name the fields that are there for moderation. A column that has none cannot be moderated."""
+    fields, is_list = structs.fields_of(dtype), isinstance(dtype, pl.List)
+    own = pl.Struct(dict(dropwhile(lambda field: field[0] != "term", fields.items())))
     for schema in (LinearStratumFit.schema, MixedStratumFit.schema):
-        if dtype == pl.List(structs.effect_dtype(schema)):
+        if is_list and own == structs.effect_dtype(schema):
             return schema.carried_by_effects
-        if dtype in (test := structs.test_dtype(schema, "anova"), pl.List(test)):
+        if own == structs.test_dtype(schema, "anova"):
             return schema.carried_by_anova
     return ()
+
+
+def _labels(table: pl.DataFrame) -> pl.DataFrame:
+    """Give the columns that say which effect a row is of: ``term``, after any ``by`` factors."""
+    return table[:, : table.get_column_index("term") + 1]
 
 
 def _sigma(table: pl.DataFrame) -> FloatArray:
@@ -163,7 +171,7 @@ def _moderate(
         if trend is True:
             covariate = table["mean_expression"].to_numpy()
         columns = _retested(table, _moderated_scale(table, gene, covariate, robust), threshold)
-        for rows in positions_of_each(table.select("term")):
+        for rows in positions_of_each(_labels(table)):
             adjusted[rows] = adjust(columns["p_value"][rows], method)
     names = [name for name in table.columns if name not in carried]
     names.insert(names.index("p_value") + 1, "p_adjusted")
@@ -183,7 +191,7 @@ def _moderated_scale(
         raise ArgumentError("The trend's column is null or infinite for some genes. Fill it in.")
     if "sigma_term" in table:
         scale = Scale(np.empty(len(df)), np.empty(len(df)), status.copy())
-        for rows in positions_of_each(table.select("term")):
+        for rows in positions_of_each(_labels(table)):
             term = Variances(variance[rows], df[rows], status[rows])
             term = term.moderate(None if covariate is None else covariate[rows], robust, True)
             scale.variance[rows], scale.df[rows], scale.status[rows] = term.scale()
@@ -199,7 +207,9 @@ def _moderated_scale(
 
 def _retested(table: pl.DataFrame, scale: Scale, threshold: float) -> tables.Columns:
     """Give the columns that change when the rows are tested against other variances."""
-    old = {column.name: column.to_numpy() for column in table.drop("term", "status")}
+    old = {
+        column.name: column.to_numpy() for column in table.drop(*_labels(table).columns, "status")
+    }
     if "estimate" in old:
         level = np.fmax.reduce(old["conf_level"], initial=0) or 0.95
         unscaled = old["std_unscaled"] ** 2

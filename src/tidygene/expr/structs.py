@@ -1,12 +1,14 @@
 """Tables as columns of structs, and the dtypes that polars must know before it runs a query."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from tidygene.data.roles import pick
 from tidygene.engine.arrays import IntArray
+from tidygene.errors import DataError, listing
 from tidygene.results.glossary import STATUS
 from tidygene.results.inference import Test
 from tidygene.results.protocol import ResultSchema
@@ -24,9 +26,16 @@ def _struct(names: Iterable[str], integers: Iterable[str]) -> pl.Struct:
     return pl.Struct({name: types.get(name, pl.Float64) for name in names})
 
 
-def effect_dtype(schema: ResultSchema) -> pl.Struct:
-    """Give the fields of one coefficient or contrast."""
-    return _struct([*_EFFECT.split(), *schema.effects, *schema.carried_by_effects], ["nobs"])
+def effect_dtype(schema: ResultSchema, by: Sequence[str] = ()) -> pl.Struct:
+    """Give the fields of one coefficient or contrast, after the levels of any ``by`` factors.
+
+    Those are text, like ``term``: polars fixes an expression's dtype at its first use, so a dtype
+    taken from the data would make it fail on the next frame.
+    """
+    names = [*_EFFECT.split(), *schema.effects, *schema.carried_by_effects]
+    if clashes := [name for name in by if name in names]:
+        raise DataError(f"The column {listing(clashes)} has the name of a result. Rename it.")
+    return pl.Struct(dict.fromkeys(by, pl.String) | _struct(names, ["nobs"]).to_schema())
 
 
 def test_dtype(schema: ResultSchema, test: Test) -> pl.Struct:
@@ -40,14 +49,20 @@ def glance_dtype(schema: ResultSchema) -> pl.Struct:
     return _struct([*schema.glance, *_GLANCE.split()], ["df", "df_residual", "nobs"])
 
 
+def fields_of(dtype: pl.DataType) -> dict[str, Any]:
+    """Give the fields of a struct or a list of them. A plain number counts as ``value``."""
+    inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+    return dict(inner.to_schema()) if isinstance(inner, pl.Struct) else {"value": inner}
+
+
 def nest(table: pl.DataFrame, group: IntArray, groups: int, dtype: pl.DataType) -> pl.Series:
     """Make a value for each group from its rows, which are consecutive; null if it has none."""
-    inner = dtype.inner if isinstance(dtype, pl.List) else dtype
-    fields = inner.to_schema() if isinstance(inner, pl.Struct) else {"value": inner}
+    fields = fields_of(dtype)
     # Groups that were not fitted have nothing but a status.
     nulls = [pl.lit(None, kind).alias(name) for name, kind in fields.items() if name not in table]
-    table = (table.with_columns(nulls) if nulls else table).select(list(fields))
-    values = table.to_struct() if isinstance(inner, pl.Struct) else table.to_series()
+    table = table.with_columns(nulls) if nulls else table
+    table = pick(table, list(fields))
+    values = table.to_struct() if table.width > 1 else table.to_series()
     if isinstance(dtype, pl.List):
         rows = pl.DataFrame({"group": pl.Series(group).set_sorted(), "values": values})
         lists = rows.group_by("group", maintain_order=True).agg("values")

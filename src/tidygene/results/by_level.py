@@ -42,7 +42,7 @@ class PairsByLevel:
         if not isinstance(self.factor, str):
             raise ArgumentError(f"factor must be the name of one factor, not {self.factor!r}.")
 
-    def _rows(self, design: Design) -> dict[str, tuple[str, Point, Contrast]]:
+    def rows(self, design: Design) -> dict[str, tuple[str, Point, Contrast]]:
         """Each row's pair, cell and contrast, under a label that no other row has."""
         atom = factors.find_factor(design, self.factor).atom
         if any(factors.find_factor(design, name).atom == atom for name in self.by):
@@ -56,7 +56,7 @@ class PairsByLevel:
 
     def contrasts(self, design: Design) -> dict[str, Contrast]:
         """Give the contrast of each row, by its label."""
-        return {label: contrast for label, (_, _, contrast) in self._rows(design).items()}
+        return {label: contrast for label, (_, _, contrast) in self.rows(design).items()}
 
     def relabel(
         self, table: pl.DataFrame, designs: Sequence[Design], dataset: Dataset
@@ -64,7 +64,7 @@ class PairsByLevel:
         """Split the labels in a table's ``term`` into a column for each factor, and the pair."""
         if not self.by:
             return table
-        found = questions.in_each(designs, self._rows)
+        found = questions.in_each(designs, self.rows)
         design = next(design for design, rows in zip(designs, found, strict=True) if rows)
         rows = {label: row for each in found for label, row in (each or {}).items()}
         pairs, cells, _ = zip(*rows.values(), strict=True)
