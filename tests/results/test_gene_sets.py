@@ -21,6 +21,7 @@ FITS = {
     "lm": lambda data, **keys: tg.lm(data, "log2(y + 1) ~ group", weights="w", **keys).moderate(),
     "block": lambda data, **keys: tg.lm(data, "log2(y + 1) ~ group", block="donor", **keys),
     "voom": lambda data, **keys: tg.voom(data, "y ~ group", **keys).moderate(),
+    "mixed": lambda data, **keys: tg.voom(data, "y ~ group + (1 | donor)", **keys).moderate(),
     "glm_nb": lambda data, **keys: tg.glm_nb(data, "y ~ group", **keys),
     "per_gene": lambda data, **keys: tg.glm_nb(data, "y ~ group", dispersion="per_gene", **keys),
     "known": lambda data, **keys: tg.glm_nb(data, "y ~ group", dispersion=0.1, **keys),

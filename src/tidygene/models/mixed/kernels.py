@@ -30,6 +30,7 @@ from tidygene.models.linear.least_squares import (
 from tidygene.models.linear.response import LogCpm
 from tidygene.models.mixed.comparison import MixedComparison, by_likelihood, by_wald
 from tidygene.models.mixed.estimation import Estimate, StandardEffects, estimate_variances
+from tidygene.models.mixed.residuals import contrast_residuals
 from tidygene.models.mixed.solution import Effects, Solution
 from tidygene.models.mixed.structure import RandomStructure
 from tidygene.results.inference import Test
@@ -158,6 +159,13 @@ class MixedModel:
         effects.estimate[:] += self.fixed.offsets(contrasts, batch)
         effects.estimate[:, self.fixed.response.all_zero(batch)] = np.nan
         return effects
+
+    def residuals(
+        self, contrast: Contrast, batch: GeneBatch, pilot_root: FloatArray, root: FloatArray
+    ) -> FloatArray:
+        """Give the residuals from which the contrast's own variance is estimated."""
+        rows = contrast_rows(self.fixed.design, [contrast], batch.gene_specific)
+        return contrast_residuals(self.prepare(batch, pilot_root).solution(root), root, rows)
 
     def compare(
         self,

@@ -90,6 +90,10 @@ class Solution:
 
     def effects(self, contrasts: FloatArray | None) -> Effects:
         """Estimate contrasts of the coefficients (k × p × genes), or each coefficient if None."""
+        return self.effects_and_slopes(contrasts)[0]
+
+    def effects_and_slopes(self, contrasts: FloatArray | None) -> tuple[Effects, FloatArray]:
+        """Give also the slope of log v in each γᵢ, with σ² profiled out: parameters × k × genes."""
         fixed = self.least_squares.factorization
         estimate, unscaled = self.least_squares.estimates(contrasts)
         sums = contrast_sums(self.likelihood.design, fixed, fixed.basis.translate(contrasts))
@@ -102,12 +106,13 @@ class Solution:
         known = self.uncertainty
         centred = np.array(changes) / covariance - known.traces.T[:, None]
         spread = np.einsum("ikg,gij,jkg->kg", centred, known.inverse_information, centred)
-        return Effects(
+        effects = Effects(
             estimate=estimate - product(sums.mT, self.random_effects)[:, :, 0].T,
             unscaled_variance=unscaled,
             variance=known.variance * covariance / unscaled,
             df=1 / (1 / known.df + spread),
         )
+        return effects, centred
 
     def test(
         self, directions: FloatArray, y: FloatArray, known: "Uncertainty | None" = None

@@ -21,7 +21,13 @@ from tidygene.models.mixed.solution import Effects
 from tidygene.results import inference
 from tidygene.results.inference import Options, Scale, Test
 from tidygene.results.moderation import Variances
-from tidygene.results.protocol import BROOM_DIAGNOSTICS, Description, Diagnostics, ResultSchema
+from tidygene.results.protocol import (
+    BROOM_DIAGNOSTICS,
+    Description,
+    Diagnostics,
+    Residuals,
+    ResultSchema,
+)
 from tidygene.results.tables import Columns
 
 _FEWEST_FOR_CHI_SQUARE = 10
@@ -58,10 +64,28 @@ class MixedStratumFit(GaussianStratumFit):
 
     def scale(self, variance: FloatArray, df: FloatArray) -> Scale:
         """Give what hypotheses are tested against, from their variances (hypotheses × genes)."""
-        rows = [_variances(*row, self.summary.status) for row in zip(variance, df, strict=True)]
-        if self.moderated:
-            rows = [row.moderate(self.covariate, self.robust, unequal=True) for row in rows]
-        return Scale(*map(np.array, zip(*(row.scale() for row in rows), strict=True)))
+        rows = [self._of_hypothesis(*row).scale() for row in zip(variance, df, strict=True)]
+        return Scale(*map(np.array, zip(*rows, strict=True)))
+
+    def _of_hypothesis(self, variance: FloatArray, df: FloatArray) -> Variances:
+        own = _variances(variance, df, self.summary.status)
+        return own.moderate(self.covariate, self.robust, unequal=True) if self.moderated else own
+
+    def _estimates(self, contrasts: list[Contrast]) -> Effects:
+        summary, labels = self.summary, [contrast.coefficient for contrast in contrasts]
+        if None in labels:
+            kernel = partial(self.mixed.estimates, contrasts)
+            return self.passes.map(kernel, self.pilot_root, summary.root)
+        rows = [self.design.labels.index(str(label)) for label in labels]
+        return Effects(*(array[rows] for array in summary.coefficients))
+
+    def residuals(self, contrast: Contrast) -> Residuals:
+        _, _, variance, df = self._estimates([contrast])
+        kernel, arrays = (
+            partial(self.mixed.residuals, contrast),
+            (self.pilot_root, self.summary.root),
+        )
+        return Residuals(self._of_hypothesis(variance[0], df[0]), kernel, arrays)
 
     def carried(self) -> Columns:
         return {"mean_expression": self.summary.mean}
@@ -69,15 +93,8 @@ class MixedStratumFit(GaussianStratumFit):
     def effects(self, contrasts: list[Contrast], options: Options) -> Columns:
         if options.log_odds:
             raise ArgumentError("log_odds is for linear models without random terms.")
-        summary, labels = self.summary, [contrast.coefficient for contrast in contrasts]
-        if None in labels:
-            kernel = partial(self.mixed.estimates, contrasts)
-            effects = self.passes.map(kernel, self.pilot_root, summary.root)
-        else:
-            rows = [self.design.labels.index(str(label)) for label in labels]
-            effects = Effects(*(array[rows] for array in summary.coefficients))
-        estimate, unscaled, variance, df = effects
-        scale = self.scale(variance, df)
+        estimate, unscaled, variance, df = self._estimates(contrasts)
+        summary, scale = self.summary, self.scale(variance, df)
         columns = inference.effect_columns(
             estimate, unscaled, scale, options.conf_level, options.threshold
         )
