@@ -64,15 +64,16 @@ def distances(
     layers = {"points": tiles, "names": named.with_columns(x=(pl.col("x") + pl.col("x2")) / 2)}
 
     tips = canvas.tooltips(tiles, first="between", second="and", distance="distance")
-    scale = {"scheme": "blues", "reverse": True, "zero": False}
-    fill = alt.Fill("distance:Q", title="Distance", scale=scale, legend={"gradientLength": 100})
-    across = {"x": _edge("x"), "x2": "x2"}
+    scale = {"scheme": "purples", "reverse": True, "zero": False}
+    legend = {"type": "gradient", "gradientLength": 100}
+    fill = alt.Fill("distance:Q", title="Distance", scale=scale, legend=legend)
+    across = {"x": _edge("x"), "x2": "x2:Q"}
     names = layer("names").encode(text="sample:N")
     style = {"fontSize": 9, "limit": 160, "align": "right", "aria": False}
     marks = [
         layer("points")
         .mark_rect(aria=False, strokeWidth=0.5)  # the stroke closes the seams between cells
-        .encode(**across, y=_edge("y", reverse=True), y2="y2", fill=fill, tooltip=tips)
+        .encode(**across, y=_edge("y", reverse=True), y2="y2:Q", fill=fill, tooltip=tips)
         .encode(stroke=alt.Stroke("distance:Q", scale=scale, legend=None)),
         names.mark_text(**style).encode(x=alt.value(-4), y=_edge("x", reverse=True)),
         names.mark_text(**style, angle=270).encode(x=_edge("x"), y=alt.value(side + 4)),
@@ -84,7 +85,7 @@ def distances(
         marks.append(band.encode(**across, color=hue.symbols()["color"], tooltip=tips))
     skipped = table.height - rows.height
     notes = [
-        "Over all genes." if genes is None else f"Over the {genes:,} most variable genes at most.",
+        "Over all genes." if genes is None else f"Over the most variable genes, up to {genes:,}.",
         "A cell is the mean over neighbouring samples." if _is_binned(strip, most) else "",
         f"Not shown: {counted(skipped, 'sample')} with too little data." if skipped else "",
     ]

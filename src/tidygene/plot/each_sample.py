@@ -44,7 +44,8 @@ def library_sizes(
     bars = sample_rows(table, roles.within, roles.sample, hue)
     bars = bars.with_columns(size=table["library_size"]).drop_nulls("size")
     bars = bars.sort(pl.col("panel").rle_id(), "size", "sample")
-    medians = bars.group_by("panel", maintain_order=True).agg(pl.median("size"))
+    # A median with no sample's name would widen its panel by one bar.
+    medians = bars.group_by("panel", maintain_order=True).agg(pl.first("sample"), pl.median("size"))
 
     y = axis("size", "Total count", zero=True, padding=0, nice=True)
     y["axis"]["format"] = "~s"
@@ -91,11 +92,12 @@ def distributions(
     tips = canvas.tooltips(boxes, **sample_tips(roles.sample, hue), **titles, missing="missing")
     tips[-1]["format"] = ".0%"
     title, bars = canvas.title_of(value), _bars(boxes, roles.sample, hue).encode(tooltip=tips)
-    whiskers = bars.mark_rule(color=BLUE, strokeWidth=min(_step(boxes) / 3, 1), **canvas.WITH_NULLS)
-    median = layer("points").mark_tick(color=INK, opacity=1, thickness=2, aria=False)
+    bars = bars.transform_filter("isValid(datum.p50)")
+    whiskers = bars.mark_bar(color=BLUE, size=min(_step(boxes) / 3, 1.5), **canvas.WITH_NULLS)
+    median = layer("points").mark_tick(color="white", opacity=1, thickness=2, aria=False)
     marks = [
-        whiskers.transform_filter("isValid(datum.p50)").encode(y=axis("p5", title), y2="p95"),
-        bars.transform_filter("isValid(datum.p50)").encode(y=axis("p25", title), y2="p75"),
+        whiskers.encode(y=axis("p5", title), y2="p95:Q"),
+        bars.encode(y=axis("p25", title), y2="p75:Q"),
         median.encode(x=_position(boxes, roles.sample), y=axis("p50", title)),
     ]
     notes = ["Boxes span the quartiles, and whiskers the 5th to the 95th percentile."]
