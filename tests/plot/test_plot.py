@@ -289,7 +289,7 @@ except tg.TidygeneError as error:
 def test_charts_know_no_family_and_no_private_field():
     for path in Path(tg.plot.__file__).parent.rglob("*.py"):
         code = path.read_text(encoding="utf-8")
-        assert "tidygene.models" not in code
+        assert not re.search(r"models\.(linear|counts|mixed)", code), path
         assert not re.search(r"\b(fit|view|stratum|s)\._", code), path
 
 

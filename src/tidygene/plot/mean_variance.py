@@ -95,7 +95,7 @@ def _draw(view: FitView, kind: ScatterKind, title: str, thin: bool, note: str = 
         for encoding in position.values():
             encoding["scale"]["type"], encoding["axis"]["format"] = "log", ".4~g"
     tips = canvas.tooltips(points, **selection.key_titles(view), x=first.x_title, y=first.y_title)
-    size, opacity = (12, 0.3) if points.height > 300 * len(panels) else (30, 0.7)
+    size, opacity = (12, 0.3) if points.height > 1_000 * len(panels) else (30, 0.7)
     dots = layer("points").mark_circle(
         color=BLUE, size=size, opacity=crowding.opacity(opacity), aria=False
     )

@@ -9,9 +9,7 @@ from tidygene.data.convert import Table
 from tidygene.errors import ArgumentError, DataError, counted
 from tidygene.plot._common import canvas, crowding, labels
 from tidygene.plot._common.canvas import BLUE, GREY, INK, RED, Chart, axis, layer
-from tidygene.plot._common.result_table import ResultTable, with_results
-
-_HEIGHT = "minus_log10_p"
+from tidygene.plot._common.result_table import HEIGHT, ResultTable, with_heights, with_results
 
 
 def volcano(
@@ -77,12 +75,12 @@ def _scatter(
     check_not_negative(threshold=threshold)
     points, titles, effect_name = _points(results, alpha, shrink)
     if kind == "MA":
-        x, y, zeros = "mean_expression", "effect", ""
+        x, y, zeros = "mean_expression", "effect", 0
         points, lost = with_results(points.with_columns(results.numbers(x)), x, y)
     else:
-        x, y = "effect", _HEIGHT
+        x, y = "effect", HEIGHT
         points, lost = with_results(points, x, "p_value")
-        points, zeros = _with_heights(points)
+        points, zeros = with_heights(points)
     tallies, guides = _tallies(points), _guides(points, results.panels, threshold)
     dots = _dots(points["call"], bool(zeros))
     # Ties, as among p-values of zero, go to the larger effect.
@@ -101,13 +99,10 @@ def _scatter(
     tips = {"gene": results.gene_title, "rank": "rank", "effect": effect_name}
     tips |= {name: name for name in ("mean_expression", "p_value", "p_adjusted")}
     dots = dots.encode(**position, tooltip=canvas.tooltips(points, **tips))
-    rings = layer("names").mark_point(size=20, color=INK, strokeWidth=0.7, aria=False)
-    marks = [
-        dots,
-        *_guide_marks(position),
-        rings.encode(**position),
-        *labels.marks(position, "name"),
-    ]
+    named = layer("names").transform_filter("datum.p_value !== 0")  # which stay triangles
+    named = named.mark_circle(size=26, opacity=1, aria=False)
+    named = named.encode(**position, color=dots.encoding.color, tooltip=dots.encoding.tooltip)
+    marks = [dots, *_guide_marks(position), *labels.marks(position, "name"), named]
     # The top genes come last, so that they are drawn over the others.
     layers = {"points": points.reverse(), "guides": guides, "names": names}
     if faceted := len(results.panels) > 1:
@@ -117,7 +112,10 @@ def _scatter(
     counts = "Genes are up or down" if faceted else tallies["tally"][0]
     calls = f"{counts} at {results.basis} < {alpha:g}."
     marked = f"Dashed lines mark effects of ±{threshold:g}." if threshold else ""
-    title = canvas.heading(results.title(kind), [calls, marked, results.note, thinned, zeros, lost])
+    capped = f"Triangles mark {counted(zeros, 'p-value')} of 0, drawn at the top." if zeros else ""
+    title = canvas.heading(
+        results.title(kind), [calls, marked, results.note, thinned, capped, lost]
+    )
     return canvas.assemble(marks, canvas.inline(layers), results.panels, title, free="xy")
 
 
@@ -132,7 +130,7 @@ def _points(
     titles = {
         "effect": "log2 fold change" if counts else "Estimate",
         "mean_expression": "Mean log2 CPM" if counts else "Mean expression",
-        _HEIGHT: "−log10 p-value",
+        HEIGHT: "−log10 p-value",
     }
     if shrink and "shrunk" not in results.table:
         raise DataError('The table has no column "shrunk". Give shrink=True to the verb too.')
@@ -141,9 +139,7 @@ def _points(
     points = results.names.with_columns(results.numbers("p_value"), effect=effect)
     points = points.with_columns(results.numbers(results.basis))
     # The raw effect gives the direction, because a shrunken one may be zero.
-    side = pl.when(raw > 0).then(pl.lit("up")).otherwise(pl.lit("down"))
-    call = pl.when(pl.col(results.basis) < alpha).then(side).otherwise(pl.lit("neither"))
-    return points.with_columns(call=call), titles, effect.name
+    return points.with_columns(call=results.calls(raw, alpha)), titles, effect.name
 
 
 def _tallies(points: pl.DataFrame) -> pl.DataFrame:
@@ -154,24 +150,15 @@ def _tallies(points: pl.DataFrame) -> pl.DataFrame:
     return counts.select("panel", tally=pl.Series(words))
 
 
-def _with_heights(points: pl.DataFrame) -> tuple[pl.DataFrame, str]:
-    """Add −log10 p. A p-value of zero goes just above the others of its panel."""
-    height, zero = -pl.col("p_value").log10(), pl.col("p_value") == 0
-    ceiling = (height.filter(~zero).max().fill_null(300) * 1.05 + 1).over("panel")
-    points = points.with_columns(pl.when(zero).then(ceiling).otherwise(height).alias(_HEIGHT))
-    zeros = counted(count := points.filter(zero).height, "p-value")
-    return points, f"Triangles mark {zeros} of 0, drawn at the top." if count else ""
-
-
 def _guides(points: pl.DataFrame, panels: list[str], threshold: float) -> pl.DataFrame:
     """Place lines at no effect, at any threshold, and under the least significant call."""
     effects = sorted({0.0, float(threshold), -float(threshold)})
     guides = pl.DataFrame({"panel": panels}).join(pl.DataFrame({"effect": effects}), how="cross")
-    if _HEIGHT not in points:
+    if HEIGHT not in points:
         return guides
     called = pl.col("call") != "neither"
     divided = points.filter(called, (~called).any().over("panel"))
-    cutoffs = divided.group_by("panel", maintain_order=True).agg(pl.min(_HEIGHT))
+    cutoffs = divided.group_by("panel", maintain_order=True).agg(pl.min(HEIGHT))
     return pl.concat([guides, cutoffs], how="diagonal")
 
 

@@ -15,6 +15,7 @@ from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.engine.status import Status
+from tidygene.execution.batches import GeneBatch
 from tidygene.execution.passes import Passes
 from tidygene.results.inference import Options, Test, of_chosen
 from tidygene.results.moderation import Variances
@@ -60,6 +61,8 @@ class Display(NamedTuple):
     title: str
     kernel: Callable[..., FloatArray]
     """``kernel(batch)`` gives the response there, and ``kernel(batch, fitted)`` fitted values."""
+    of_predictions: Callable[[GeneBatch, FloatArray], FloatArray] | None = None
+    """Converts estimates of ``predict``, points × genes, unless they are like ``.fitted``."""
 
 
 class Diagnostics(NamedTuple):

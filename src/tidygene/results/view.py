@@ -34,6 +34,7 @@ class FitView:
     """The columns in the formula's terms, in their order."""
     sample_variables: Sequence[str]
     """Those of them that are the same for every gene."""
+    offset_variables: Sequence[str]
     strata: Sequence["StratumView"]
     unfitted: int
     """How many further strata could not be fitted."""
@@ -55,6 +56,7 @@ class FitView:
             value_title=strata[0].display().title,
             variables=names,
             sample_variables=[n for n in names if all(n in s.design.shared for s in strata)],
+            offset_variables=[name for atom in formula.offsets for name in atom.variables],
             strata=[StratumView(s.data.key, s.data.genes, fit._dataset, s) for s in strata],
             unfitted=len(fit._strata) - len(strata),
         )
@@ -93,6 +95,15 @@ class StratumView:
         if not chosen.any():
             return np.empty((self.samples.height, 0))
         return self._fit.passes.only(chosen).map(self._fit.display().kernel)
+
+    def as_values(self, chosen: BoolArray, predicted: FloatArray) -> FloatArray:
+        """Put estimates of ``predict``, points × genes, on the scale of `values`.
+
+        The points must leave out the variables of any offset.
+        """
+        display = self._fit.display()
+        convert = display.of_predictions or partial(_less_mean_offset, display.kernel)
+        return self._fit.passes.only(chosen).map(convert, predicted)
 
     def variability(self) -> FloatArray:
         """Give the variance of each gene's `values`; 0 if it is constant or mostly missing."""
@@ -167,6 +178,13 @@ def _observations(
         "fitted": display(batch, columns[".fitted"]),
         **{name: columns[f".{name}"] for name in ("std_resid", "hat", "cooksd")},
     }
+
+
+def _less_mean_offset(
+    display: Callable[..., FloatArray], batch: GeneBatch, predicted: FloatArray
+) -> FloatArray:
+    shift = np.ma.masked_invalid(display(batch, np.zeros(batch.y.shape))).mean(axis=0)
+    return np.asarray(predicted + shift.filled(np.nan))
 
 
 def _variability(display: Callable[..., FloatArray], batch: GeneBatch) -> FloatArray:

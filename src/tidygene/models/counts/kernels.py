@@ -88,7 +88,7 @@ class CountModel:
         """−2 log-likelihood, up to a constant. Deviances at two dispersions are not comparable."""
         return -2 * fit.log_likelihood() if self.mode == "per_gene" else fit.deviance()
 
-    def _library(self, batch: GeneBatch) -> FloatArray:
+    def cpm_library(self, batch: GeneBatch) -> FloatArray:
         """Give the sizes that CPM are per million of. With none, a CPM is a count."""
         if batch.offset is None:
             return self.exposure if self.normalized else self.exposure * 1e6
@@ -98,7 +98,7 @@ class CountModel:
 
     def abundance(self, batch: GeneBatch) -> FloatArray:
         """Give each gene's log₂ CPM or, with no library sizes, its log₂ mean count."""
-        return statistics.abundance(_counts(batch, self._library(batch), np.array([0.05])))
+        return statistics.abundance(_counts(batch, self.cpm_library(batch), np.array([0.05])))
 
     def first_fit(self, batch: GeneBatch, dispersion: FloatArray) -> CountSummary:
         """Fit each gene at these dispersions or, if each is to have its own, at the best."""
@@ -163,7 +163,9 @@ class CountModel:
         variance = for_each_gene(fit.information().variances(rows), genes)
         inestimable = np.isnan(factorize(fit.basis, fit.likelihood.observed()).variances(rows))
         # The exposure is a multiple of the library, by one factor in all of a gene's samples.
-        ratios = np.where(np.isnan(batch.y), np.nan, fit.likelihood.exposure / self._library(batch))
+        ratios = np.where(
+            np.isnan(batch.y), np.nan, fit.likelihood.exposure / self.cpm_library(batch)
+        )
         log_cpm = apply(rows, fit.parameters) + np.log(1e6 * np.fmax.reduce(ratios, axis=0))
         estimate = np.where(np.isnan(variance), np.nan, log_cpm / np.log(2))
         return estimate, variance / np.log(2) ** 2, for_each_gene(inestimable, genes)

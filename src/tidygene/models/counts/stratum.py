@@ -212,7 +212,10 @@ class CountStratumFit(StratumFit):
 
     def display(self) -> Display:
         scaled = "normalised " if self.libraries.method is not None else ""
-        return Display(f"log2({scaled}count + 0.5)", partial(_log_counts, self.model.exposure))
+        kernel = partial(_log_counts, self.model.exposure)
+        return Display(
+            f"log2({scaled}count + 0.5)", kernel, partial(_log_cpm_as_counts, self.model)
+        )
 
     def scatter(self, kind: ScatterKind) -> Scatter | None:
         if kind == "shrinkage":
@@ -255,6 +258,11 @@ def _log_counts(
     exposure, counts = batch.exposure(library), batch.y if fitted is None else fitted
     # With the half added after scaling, equal rates stay equal whatever the library.
     logged: FloatArray = np.log2(counts / exposure * exposure.mean(axis=0) + 0.5)
+    return logged
+
+
+def _log_cpm_as_counts(model: CountModel, batch: GeneBatch, log2_cpm: FloatArray) -> FloatArray:
+    logged: FloatArray = np.log2(2**log2_cpm * model.cpm_library(batch).mean(axis=0) / 1e6 + 0.5)
     return logged
 
 

@@ -70,7 +70,7 @@ def place(
                 taken[spot.box(anchor, length)] = taken[spot.leader(anchor)] = True
     schema = {"align": pl.String, "dx": pl.Int64, "dy": pl.Int64}
     placed = pl.DataFrame([spots[row] for row in sorted(spots)], schema, orient="row")
-    return wanted.select("panel", x, y, name).gather(sorted(spots)).hstack(placed)
+    return wanted.gather(sorted(spots)).hstack(placed)
 
 
 def marks(position: Mapping[str, Any], name: str) -> list[Any]:

@@ -1,13 +1,17 @@
 """A row for each observation of a few genes, for the charts that have a panel for each gene."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import polars as pl
 
+from tidygene.data.roles import pick
 from tidygene.errors import DataError
 from tidygene.plot._common import canvas, crowding, selection
 from tidygene.plot._common.variables import ChartVariable
-from tidygene.results.view import FitView
+from tidygene.results.fit import Fit
+from tidygene.results.view import FitView, StratumView
 
 
 class Observations:
@@ -37,9 +41,7 @@ class Observations:
             keys = genes.to_frame("gene").join(
                 samples.to_frame("sample"), how="cross", maintain_order="left_right"
             )
-            header = [pl.col("gene")] if self._view.by else []
-            header += [pl.lit(selection.stratum_label(stratum))] if stratum.key.width else []
-            keys = keys.with_columns(panel=pl.concat_str(header or pl.lit(""), separator=" / "))
+            keys = keys.with_columns(panel=self._panel(stratum))
             frames.append(keys.hstack(stratum.observations(mask)))
         rows = pl.concat(frames).with_columns(columns).filter(~pl.col("padding")).drop("padding")
         rows = rows.sort(pl.col("gene").cast(pl.Enum(self._wanted)), maintain_order=True)
@@ -49,6 +51,30 @@ class Observations:
                 "These genes were not observed in any sample, so there is nothing to plot."
             )
         return observed, canvas.panels_of(rows), note
+
+    def predictions(self, fit: Fit[Any], points: pl.DataFrame) -> pl.DataFrame:
+        """Give the mean and its interval for each panel and ``point``, on the values' scale."""
+        asked = pl.concat([stratum.genes.filter(mask) for stratum, mask in self._chosen])
+        table = fit.predict(points, genes=asked if self._view.by else None)
+        frames = []
+        for stratum, mask in self._chosen:
+            found = table.filter(
+                canvas.text(pick(table, stratum.key.columns)) == selection.stratum_label(stratum)
+            )
+            # The three estimates go through one pass, as (estimates × points) × genes.
+            estimates = found.select("estimate", "conf_low", "conf_high").to_numpy()
+            shown = stratum.as_values(mask, estimates.reshape(mask.sum(), -1).T).T.reshape(-1, 3)
+            place = np.arange(found.height)
+            frame = pl.DataFrame(shown, ["fitted", "low", "high"], orient="row").fill_nan(None)
+            genes = selection.gene_labels(stratum).filter(mask)[place // points.height]
+            frame = frame.with_columns(gene=genes, point=place % points.height)
+            frames.append(frame.with_columns(panel=self._panel(stratum)).drop("gene"))
+        return pl.concat(frames)
+
+    def _panel(self, stratum: StratumView) -> pl.Expr:
+        header = [pl.col("gene")] if self._view.by else []
+        header += [pl.lit(selection.stratum_label(stratum))] if stratum.key.width else []
+        return pl.concat_str(header or pl.lit(""), separator=" / ")
 
     def title(self, panels: Sequence[str]) -> str:
         """Give the formula, after the name of a lone panel, which has no header of its own."""

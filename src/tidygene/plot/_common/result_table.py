@@ -16,6 +16,8 @@ from tidygene.plot._common.crowding import drawable
 from tidygene.results.fit import Fit
 from tidygene.results.glossary import COLUMNS
 
+HEIGHT = "minus_log10_p"
+
 
 @dataclass(frozen=True)
 class ResultTable:
@@ -24,24 +26,17 @@ class ResultTable:
     table: pl.DataFrame
     names: pl.DataFrame
     """Each row's ``gene`` in full, the ``name`` to set beside its point, and its ``panel``."""
+    keys: pl.DataFrame
+    """The columns that name the genes."""
     gene_title: str
     note: str
 
     @classmethod
     def read(cls, data: Table, by: Names, within: Names) -> "ResultTable":
         """Check the table, and find the keys that are not given."""
-        if isinstance(data, Fit):
-            raise ArgumentError("This chart takes a table, not a fit. Pass fit.tidy().")
-        table = data.collect() if isinstance(data, pl.LazyFrame) else to_polars(data)
-        if "p_value" not in table.columns:
-            raise DataError(
-                f'The table has no column "p_value", only {listing(table.columns, 8)}. '
-                "Pass the result of a verb such as fit.tidy()."
-            )
-        if table.is_empty():
-            raise DataError("The table has no rows. Check any filter that made it.")
+        table = as_frame(data, "tidy()", "p_value")
         chosen = as_optional_names("by", by)
-        genes, strata = _keys(table, chosen, within)
+        genes, strata = split_keys(table, chosen, within)
         terms, note = ["term"] if "term" in table.columns else [], ""
         if terms:
             intercept = text(pick(table, terms)) == "Intercept"
@@ -60,7 +55,7 @@ class ResultTable:
             }
         )
         check_panels(names["panel"].n_unique(), 'Choose terms, as in tidy("group"), or filter.')
-        return cls(table, names, title_of(*genes) or "gene", note)
+        return cls(table, names, keys, title_of(*genes) or "gene", note)
 
     @property
     def panels(self) -> list[str]:
@@ -76,6 +71,11 @@ class ResultTable:
         """Make the chart's title. It names a lone panel, which has no header of its own."""
         panels = self.panels
         return f"{kind}: {panels[0]}" if len(panels) == 1 and panels[0] else kind
+
+    def calls(self, effect: pl.Series, alpha: float) -> pl.Expr:
+        """Call each row up, down or neither."""
+        side = pl.when(effect > 0).then(pl.lit("up")).otherwise(pl.lit("down"))
+        return pl.when(self.numbers(self.basis) < alpha).then(side).otherwise(pl.lit("neither"))
 
     def numbers(self, *choices: str) -> pl.Series:
         """The first of these columns that the table has."""
@@ -97,9 +97,32 @@ class ResultTable:
         return column
 
 
-def with_results(rows: pl.DataFrame, *needed: str) -> tuple[pl.DataFrame, str]:
+def as_frame(data: Table, verb: str, *needed: str) -> pl.DataFrame:
+    """Read what must be a table from this verb, with some rows and the needed columns."""
+    if isinstance(data, Fit):
+        raise ArgumentError(f"This chart takes a table, not a fit. Pass fit.{verb}.")
+    table = data.collect() if isinstance(data, pl.LazyFrame) else to_polars(data)
+    if lacking := [name for name in needed if name not in table]:
+        raise DataError(
+            f"The table has no column {listing(lacking)}, only {listing(table.columns, 8)}. "
+            f"Pass the result of a verb such as fit.{verb}."
+        )
+    if table.is_empty():
+        raise DataError("The table has no rows. Check any filter that made it.")
+    return table
+
+
+def with_heights(rows: pl.DataFrame) -> tuple[pl.DataFrame, int]:
+    """Add −log10 p, and count the p-values of zero, which go just above the others of a panel."""
+    height, zero = -pl.col("p_value").log10(), pl.col("p_value") == 0
+    ceiling = (height.filter(~zero).max().fill_null(300) * 1.05 + 1).over("panel")
+    rows = rows.with_columns(pl.when(zero).then(ceiling).otherwise(height).alias(HEIGHT))
+    return rows, rows.filter(zero).height
+
+
+def with_results(rows: pl.DataFrame, *needed: str, noun: str = "row") -> tuple[pl.DataFrame, str]:
     """Keep the rows that have these results, of which there must be some, and note the others."""
-    rows, note = drawable(rows, *needed)
+    rows, note = drawable(rows, *needed, noun=noun)
     if rows.is_empty():
         raise DataError(
             f"No row has a value for {' and '.join(needed)}, so there is nothing to plot. See the "
@@ -108,12 +131,16 @@ def with_results(rows: pl.DataFrame, *needed: str) -> tuple[pl.DataFrame, str]:
     return rows, note
 
 
-def _keys(table: pl.DataFrame, chosen: list[str], within: Names) -> tuple[list[str], list[str]]:
-    """The gene's columns and the stratum's. A verb puts both before its own columns."""
+def split_keys(
+    table: pl.DataFrame, chosen: list[str], within: Names
+) -> tuple[list[str], list[str]]:
+    """Find the gene's columns and the stratum's. A verb puts both before its own columns."""
     keys = list(takewhile(lambda name: name not in COLUMNS, table.columns))
     keys = keys or [c.name for c in table if c.name not in COLUMNS and not c.dtype.is_float()]
     if within is None:
-        strata = [name for name in _strata(table, keys) if name not in chosen]
+        cells = _cells(table, keys)
+        strata = _strata(table, keys[: len(keys) - len(cells)]) + cells
+        strata = [name for name in strata if name not in chosen]
     else:
         strata = as_optional_names("within", within)
     genes = list(dict.fromkeys([*(name for name in keys if name not in strata), *chosen]))
@@ -142,6 +169,18 @@ def _short_names(keys: pl.DataFrame, chosen: Sequence[str]) -> pl.Series:
         return names
     known = keys[chosen[0]].is_not_null() & (names.str.strip_chars() != "")
     return names.zip_with(known, text(pick(keys, others)))
+
+
+def _cells(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+    """Find the factors of ``pairwise(by=)``: last keys whose few values genes repeat."""
+    if "term" not in table or not text(pick(table, ["term"])).str.contains(" - ").all():
+        return []
+    for split in range(1, len(keys)):
+        genes, cells = (pick(table, part).n_unique() for part in (keys[:split], keys[split:]))
+        # Most genes have all the values, unless the table was filtered.
+        if 1 < cells < min(genes, MOST_PANELS) and genes * 1.2 < pick(table, keys).n_unique():
+            return list(keys[split:])
+    return []
 
 
 def _strata(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:

@@ -33,6 +33,8 @@ class ChartVariable:
     """Text for a factor, and otherwise numbers. Vega counts dates and times in milliseconds."""
     labels: pl.Series
     """The values as exact text, for tooltips."""
+    column: pl.Series
+    """The values as ``predict`` takes them: a factor as text, and otherwise in their own dtype."""
     levels: list[str] | None = None
     """In order; None for numbers and times."""
     ticks: dict[str, str] | None = None
@@ -46,10 +48,15 @@ class ChartVariable:
         if not (dtype.is_numeric() or dtype.is_temporal()):
             ordered = (piece.unique().sort(nulls_last=True).to_frame() for piece in pieces)
             levels = pl.concat(map(canvas.text, ordered)).unique(maintain_order=True)
-            return cls(name, canvas.title_of(name), labels, labels, levels.to_list())
+            raw = pl.concat(
+                [piece.cast(pl.String) if piece.dtype == pl.Enum else piece for piece in pieces]
+            )
+            return cls(name, canvas.title_of(name), labels, labels, raw, levels.to_list())
         values, unit = _as_numbers(pl.concat(pieces))
         title = canvas.title_of(f"{name} ({unit})" if unit else name)
-        return cls(name, title, values, labels, ticks=_TICKS.get(dtype.base_type()))
+        return cls(
+            name, title, values, labels, pl.concat(pieces), ticks=_TICKS.get(dtype.base_type())
+        )
 
     def axis(self, field: str) -> dict[str, Any]:
         """Encode a number or time as a position."""
