@@ -48,6 +48,7 @@ def rows(request, tmp_path, monkeypatch):
         (tg.lm, "y ~ group + age", {}),
         (tg.lm, "y ~ group + log(count + 1)", {"within": "stratum", "weights": "w"}),
         (tg.lm, "log((count + 1) / w) ~ group", {"block": "donor"}),
+        (tg.lm, "y ~ group + (1 | donor)", {}),
         (tg.voom, "count ~ group", {"within": "stratum"}),
         (tg.glm_nb, "count ~ group + offset(log(w))", {}),
     ],
