@@ -139,7 +139,7 @@ def test_strata(tmp_path, monkeypatch, order, most_kept):
 
 @splits
 @pytest.mark.parametrize("formula", [FORMULA, "expression ~ group + allele + w"])
-def test_strata_that_lie_among_each_other_are_read_once(tmp_path, split, formula):
+def test_small_strata_are_read_once(tmp_path, split, formula):
     data = study().with_columns(stratum=pl.int_range(pl.len()) // 12 % 3).drop_nans()
     ours = tg.lm(SPLITS[split](tmp_path, data), formula, within="stratum", **KEYS)
     theirs = tg.lm(data, formula, within="stratum", **KEYS)

@@ -29,7 +29,7 @@ from tidygene.parallel import on_threads, reporting
 LARGE_PART_CELLS = 70_000_000
 
 MOST_KEPT_VALUES = 30_000_000
-"""Up to here, the pass keeps the values of strata that would each have to scan all the rows."""
+"""Up to here, the pass keeps the values of strata, which spares each a scan of its own."""
 
 
 def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> list[StratumData]:
@@ -37,8 +37,7 @@ def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> l
     used, schema = query.select(roles.columns), query.collect_schema()
     for column in used.select(roles.measures).head(100_000).collect():
         measure(column)  # so that a response of text is refused before the long pass
-    sliceable = is_sliceable(used)
-    keeps = rows * len(roles.measures) <= MOST_KEPT_VALUES and _mixes_strata(used, roles, sliceable)
+    keeps = bool(roles.within and roles.sample) and rows * len(roles.measures) <= MOST_KEPT_VALUES
     names = list(dict.fromkeys([*roles.keys, *(roles.covariates if roles.sample else ())]))
     names = roles.columns if keeps or not names else names
     # Samples' text has few values, and as codes it is decoded and compared in half the time.
@@ -54,22 +53,13 @@ def survey(query: pl.LazyFrame, roles: Roles, rows: int, files: FileStamps) -> l
                 stratum.add(frame, numbers, offset, keeps)
             offset += batch.height
             report(offset // scan.BATCH_ROWS)
+    sliceable = is_sliceable(used)
     strata = [stratum.data(query, files, sliceable) for stratum in found.values()]
     if roles.keys and sum(data.rows.sum() for data in strata) < offset:
         # The rows that were skipped for being null may yet have a measure.
         keyless = used.filter(pl.nth(0).is_null(), pl.any_horizontal(pl.all().is_not_null()))
         usable_rows(keyless.head(1_000).collect(), roles)
     return strata
-
-
-def _mixes_strata(query: pl.LazyFrame, roles: Roles, sliceable: bool) -> bool:
-    """Whether a stratum cannot be read without the rows of others, judging by the first batch."""
-    if not (roles.within and roles.sample):
-        return False
-    if not sliceable:
-        return True
-    first = query.select(roles.within).head(scan.BATCH_ROWS).collect()
-    return encode(pick(first, roles.within)).form != "runs"
 
 
 def _batches(query: pl.LazyFrame, roles: Roles) -> Iterator[pl.DataFrame]:
@@ -161,8 +151,7 @@ class _StratumSurvey:
             self.tables.append(table.cast({name: self.schema[name] for name in table.columns}))
             samples = pick(self.tables[-1], roles.sample)
             if keeps:
-                names = [*roles.measures, *roles.gene_specific(table)]
-                self.kept.append((pick(frame, names), gene, layout.sample))
+                self.kept.append((pick(frame, roles.measures), gene, layout.sample))
         else:
             gene = encode(pick(frame, roles.by))
         span = range(offset + int(numbers[0]), offset + int(numbers[-1]) + 1)
@@ -181,10 +170,9 @@ class _StratumSurvey:
         return pick(table, [name for name in names if sample.determines(table[name])])[sample.first]
 
     def _kept_values(self, genes: pl.DataFrame, samples: pl.DataFrame) -> GeneValues | None:
-        """Put the kept values together, unless a covariate that seemed shared was not."""
-        specific, kept = self.roles.gene_specific(samples), self.kept
-        self.kept = []  # so that only one stratum at a time is in memory twice
-        if not kept or not all(name in frame for frame, _, _ in kept for name in specific):
+        """Put the kept values together, unless gene-specific covariates have to be read anyway."""
+        kept, self.kept = self.kept, []  # so that only one stratum at a time is in memory twice
+        if not kept or self.roles.gene_specific(samples):
             return None
         collector = ValueCollector(self.roles, samples, genes, "F")
         for (frame, gene, sample), tile in zip(kept, self.seen, strict=True):
