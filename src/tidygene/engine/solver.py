@@ -14,6 +14,7 @@ from tidygene.engine.arrays import (
     apply_transposed,
     dot,
     for_each_gene,
+    matmul,
     of_genes,
     reciprocal,
 )
@@ -125,16 +126,15 @@ class Factorization:
         unless it ``drops`` dependent columns and the contrast involves none of those.
         """
         absorbed = self.basis.absorbed
-        of_groups, rest = contrasts[:, :absorbed], contrasts[:, absorbed:]
+        of_groups = contrasts[:, :absorbed]
         slack = ESTIMABLE**2 * np.einsum("kpg,kpg->kg", contrasts, contrasts)
         variances, known = np.where(np.isnan(slack), np.nan, 0), np.True_
         if absorbed:
             squares = of_groups**2
             variances = apply(squares, self.inverse_totals)
             known = apply(squares, (self.inverse_totals == 0).astype(np.float64)) <= slack
-            if len(self.group_means):
-                rest = rest - np.stack([apply(of_groups, m) for m in self.group_means], axis=1)
-        squares = np.einsum("kig,ijg->kjg", rest, self.directions) ** 2
+        rest = self._within_groups(contrasts)
+        squares = self._along_directions(rest) ** 2
         variances = variances + apply(squares, self.inverse_pivots)
         if self.delicate:
             dependent = self.inverse_pivots == 0
@@ -144,6 +144,31 @@ class Factorization:
                 estimable |= apply(abs(rest), dependent.astype(np.float64)) == 0
             known = known & estimable
         return np.where(known, variances, np.nan)
+
+    def covariance_roots(self, contrasts: FloatArray) -> FloatArray:
+        """Give a vector for each estimable contrast. Their inner products are the covariances."""
+        along = self._along_directions(self._within_groups(contrasts))
+        roots: FloatArray = along * np.sqrt(self.inverse_pivots)
+        if absorbed := self.basis.absorbed:
+            of_groups = contrasts[:, :absorbed] * np.sqrt(self.inverse_totals)
+            roots = np.concatenate([for_each_gene(of_groups, roots.shape[2]), roots], axis=1)
+        return roots
+
+    def _within_groups(self, contrasts: FloatArray) -> FloatArray:
+        """Give the part of each contrast that is left once the absorbed groups are eliminated."""
+        absorbed = self.basis.absorbed
+        of_groups, rest = contrasts[:, :absorbed], contrasts[:, absorbed:]
+        if not absorbed or not len(self.group_means):
+            return rest
+        return rest - np.stack([apply(of_groups, means) for means in self.group_means], axis=1)
+
+    def _along_directions(self, contrasts: FloatArray) -> FloatArray:
+        """Multiply contrasts by each gene's U: in one matrix product, if all genes share them."""
+        width, _, genes = self.directions.shape
+        if contrasts.shape[2] > 1:
+            return np.asarray(np.einsum("kig,ijg->kjg", contrasts, self.directions))
+        product = matmul(contrasts[:, :, 0], self.directions.reshape(width, width * genes))
+        return product.reshape(len(contrasts), width, genes)
 
     def leverages(self) -> FloatArray:
         """The diagonal of each gene's hat matrix, samples × genes."""

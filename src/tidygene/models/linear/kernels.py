@@ -1,7 +1,7 @@
 """A linear model's kernels: what it computes from one batch of genes."""
 
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import partial
 
 import numpy as np
 
@@ -13,14 +13,13 @@ from tidygene.engine.groups import Groups
 from tidygene.engine.status import Status
 from tidygene.execution.batches import GeneBatch
 from tidygene.models.linear import correlation, sample_weights
+from tidygene.models.linear.comparison import LinearComparison, NestedPair, compare
 from tidygene.models.linear.generalized import Correlation
 from tidygene.models.linear.least_squares import (
     Estimates,
     LeastSquares,
-    LinearComparison,
     LinearSummary,
     Observations,
-    compare,
     fitted_values,
     least_squares,
     log_precision,
@@ -90,23 +89,21 @@ class LinearModel:
             return np.zeros((len(contrasts), 1))
         return contrast_offsets(self.design, contrasts, batch.gene_specific)
 
-    def compare(self, hypotheses: list[Hypothesis], batch: GeneBatch) -> LinearComparison:
+    def compare(self, pairs: list[NestedPair], batch: GeneBatch) -> LinearComparison:
         """Compare nested models, giving arrays of hypotheses × genes."""
-        return self._compare(hypotheses, batch, self.observe(batch))
+        return self._compare(pairs, batch, self.observe(batch))
+
+    def pair(self, hypothesis: Hypothesis) -> NestedPair:
+        """Prepare a hypothesis for `compare`. With correlated samples, both models are fitted."""
+        if self.correlation is not None:
+            return NestedPair(hypothesis)
+        return NestedPair.within(self.design, hypothesis)
 
     def _compare(
-        self, hypotheses: list[Hypothesis], batch: GeneBatch, data: Observations
+        self, pairs: list[NestedPair], batch: GeneBatch, data: Observations
     ) -> LinearComparison:
-        full = cache(lambda: self._fit(batch, data))
-        comparisons = []
-        for hypothesis in hypotheses:
-            larger, smaller = (
-                full() if design is self.design else self._fit(batch, data, design)
-                for design in (hypothesis.larger, hypothesis.smaller)
-            )
-            row = hypothesis.contrast(batch.gene_specific) if self.response.is_log_cpm else None
-            comparisons.append(compare(larger, smaller, row))
-        return LinearComparison(*map(np.array, zip(*comparisons, strict=True)))
+        fit = partial(self._fit, batch, data)
+        return compare(self.design, pairs, fit, batch.gene_specific, self.response.is_log_cpm)
 
     def overall(self, test: Hypothesis, batch: GeneBatch) -> tuple[LinearComparison, FloatArray]:
         """Test all terms together, and give the part of the likelihood that is due to weights."""
@@ -114,7 +111,7 @@ class LinearModel:
         total = log_precision(data)
         if self.correlation is not None:
             total = total - self.correlation.log_determinant(data.precision())
-        return self._compare([test], batch, data), total
+        return self._compare([NestedPair(test)], batch, data), total
 
     def residuals(self, batch: GeneBatch) -> FloatArray:
         """Give the weighted or whitened residuals, which are 0 where a gene is not observed."""

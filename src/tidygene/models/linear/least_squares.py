@@ -130,18 +130,6 @@ class LinearSummary(NamedTuple):
     status: IntArray
 
 
-class LinearComparison(NamedTuple):
-    """How each gene's fits of two nested models differ."""
-
-    df: IntArray
-    gain: FloatArray
-    """The sum of squares that the larger model adds."""
-    rss: FloatArray
-    """The residual sum of squares of the larger model."""
-    estimate: FloatArray
-    """The one coefficient that sets the models apart, if that was asked for; otherwise NaN."""
-
-
 def least_squares(basis: Basis, data: Observations) -> LeastSquares:
     """Fit each gene on its observed samples."""
     shift = np.zeros(data.y.shape[1])
@@ -176,17 +164,6 @@ def gene_status(fit: LeastSquares, data: Observations, rss: FloatArray) -> IntAr
         status[nobs <= rank] = Status.NO_RESIDUAL_DF
         status[nobs == 0] = Status.NO_DATA
     return status
-
-
-def compare(
-    larger: LeastSquares, smaller: LeastSquares, row: FloatArray | None
-) -> LinearComparison:
-    """Compare two nested fits. The gain is summed directly, so it is never negative."""
-    gain = larger.squares(smaller.residuals - larger.residuals)
-    df = larger.factorization.rank - smaller.factorization.rank
-    estimate = np.full(len(gain), np.nan) if row is None else larger.estimates(row).estimate[0]
-    rss = larger.squares(larger.residuals)
-    return LinearComparison(for_each_gene(df, len(gain)), gain, rss, estimate)
 
 
 def log_precision(data: Observations) -> FloatArray:

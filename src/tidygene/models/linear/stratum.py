@@ -12,8 +12,9 @@ from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.status import Status
 from tidygene.errors import ArgumentError
+from tidygene.models.linear.comparison import LinearComparison
 from tidygene.models.linear.gaussian import GaussianStratumFit
-from tidygene.models.linear.least_squares import LinearComparison, LinearSummary
+from tidygene.models.linear.least_squares import LinearSummary
 from tidygene.models.linear.log_odds import log_odds
 from tidygene.results import inference
 from tidygene.results.inference import Options, Test
@@ -93,7 +94,8 @@ class LinearStratumFit(GaussianStratumFit):
         return np.array([log_odds(*row, prior) for row in zip(t, unscaled_variance, strict=True)])
 
     def tests(self, hypotheses: list[Hypothesis], test: Test) -> Columns:
-        comparison = self.passes.map(partial(self.model.compare, hypotheses))
+        pairs = [self.model.pair(hypothesis) for hypothesis in hypotheses]
+        comparison = self.passes.map(partial(self.model.compare, pairs))
         columns = self._test(comparison, test)
         exact = self.summary.rss == 0
         rss = np.where(exact & (comparison.rss < 1e-20 * comparison.gain), 0, comparison.rss)
