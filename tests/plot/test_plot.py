@@ -253,7 +253,7 @@ def test_charts_can_be_extended_and_saved(fit, tmp_path):
         (lambda fit, data: tg.plot.ma(fit.tidy(), by="symbol"), "symbol"),
         (lambda fit, data: tg.plot.p_values(fit.tidy().with_columns(p_value=2)), "between"),
         (lambda fit, data: tg.plot.p_values(fit.tidy().with_columns(p_value=None)), "No row"),
-        (lambda fit, data: tg.plot.samples(fit.tidy()), "takes a fit"),
+        (lambda fit, data: tg.plot.samples(fit.tidy()), "result of tg.pca"),
         (lambda fit, data: tg.plot.samples(fit, color="expression"), "varies"),
         (lambda fit, data: tg.plot.samples(tg.lm(data, "expression ~ 1")), "sample="),
         (lambda fit, data: tg.plot.shrinkage(tg.lm(data, "expression ~ 1")), "moderate"),

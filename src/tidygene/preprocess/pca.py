@@ -28,7 +28,9 @@ from tidygene.preprocess.spread import (
     values_in_key_order,
     warn_unless_logged,
 )
+from tidygene.preprocess.vst import stabilizing_scale
 from tidygene.results import tables
+from tidygene.results.protocol import StratumFit
 
 
 class StratumComponents(NamedTuple):
@@ -92,6 +94,16 @@ def pca(
     dataset = analysis.dataset
     scores = sample_table(dataset, found).drop(*dataset.roles.within, *dataset.roles.sample)
     return tables.keyed(sample_variables(dataset).get_columns(), scores.get_columns())
+
+
+def components_of_fit(components: int, genes: int, fit: StratumFit) -> StratumComponents:
+    """Decompose a fit's response. Counts are stabilised, with the fit's design and libraries."""
+    display = fit.display()
+    scale, library = display.kernel, display.library
+    if library is not None:
+        scale = stabilizing_scale(fit.passes, fit.design, library)
+    found = _components(fit.passes, scale, GeneSpread.of(fit.passes, scale), components, genes)
+    return found._replace(stabilized=library is not None)
 
 
 def _components(

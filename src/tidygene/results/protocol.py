@@ -63,6 +63,8 @@ class Display(NamedTuple):
     """``kernel(batch)`` gives the response there, and ``kernel(batch, fitted)`` fitted values."""
     of_predictions: Callable[[GeneBatch, FloatArray], FloatArray] | None = None
     """Converts estimates of ``predict``, points × genes, unless they are like ``.fitted``."""
+    library: FloatArray | None = None
+    """For counts, what multiplies a gene's rate in each sample besides any offset: samples × 1."""
 
 
 class Diagnostics(NamedTuple):

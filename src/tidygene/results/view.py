@@ -15,6 +15,7 @@ from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.errors import ArgumentError, DataError, quote
 from tidygene.execution.batches import GeneBatch
 from tidygene.formula.values import Factor, level_label
+from tidygene.parallel import Result
 from tidygene.results.fit import Fit
 from tidygene.results.protocol import StratumFit
 from tidygene.results.scatter import Scatter, ScatterKind
@@ -105,9 +106,9 @@ class StratumView:
         convert = display.of_predictions or partial(_less_mean_offset, display.kernel)
         return self._fit.passes.only(chosen).map(convert, predicted)
 
-    def variability(self) -> FloatArray:
-        """Give the variance of each gene's `values`; 0 if it is constant or mostly missing."""
-        return self._fit.passes.map(partial(_variability, self._fit.display().kernel))
+    def compute(self, step: Callable[[StratumFit], Result]) -> Result:
+        """Run a step of the preprocessing, such as its principal components, on the fit's data."""
+        return step(self._fit)
 
     def observations(self, chosen: BoolArray) -> pl.DataFrame:
         """Give a row for each gene and then sample, with its value, fit and diagnostics.
@@ -185,10 +186,3 @@ def _less_mean_offset(
 ) -> FloatArray:
     shift = np.ma.masked_invalid(display(batch, np.zeros(batch.y.shape))).mean(axis=0)
     return np.asarray(predicted + shift.filled(np.nan))
-
-
-def _variability(display: Callable[..., FloatArray], batch: GeneBatch) -> FloatArray:
-    values = np.ma.masked_invalid(display(batch))
-    varies = np.fmax.reduce(batch.y, axis=0) > np.fmin.reduce(batch.y, axis=0)
-    usable = varies & (2 * values.count(axis=0) >= len(values))
-    return np.where(usable, values.var(axis=0, ddof=1).filled(0), 0)

@@ -213,9 +213,8 @@ class CountStratumFit(StratumFit):
     def display(self) -> Display:
         scaled = "normalised " if self.libraries.method is not None else ""
         kernel = partial(_log_counts, self.model.exposure)
-        return Display(
-            f"log2({scaled}count + 0.5)", kernel, partial(_log_cpm_as_counts, self.model)
-        )
+        predicted = partial(_log_cpm_as_counts, self.model)
+        return Display(f"log2({scaled}count + 0.5)", kernel, predicted, self.model.exposure)
 
     def scatter(self, kind: ScatterKind) -> Scatter | None:
         if kind == "shrinkage":

@@ -55,7 +55,9 @@ class GaussianStratumFit(StratumFit):
 
     def display(self) -> Display:
         response = self.model.response
-        return Display(response.title(self.design.formula), response.values)
+        return Display(
+            response.title(self.design.formula), response.values, library=response.library()
+        )
 
     def scatter(self, kind: ScatterKind) -> Scatter | None:
         if kind not in ("mean_variance", "weighted_mean_variance"):

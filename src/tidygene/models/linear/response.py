@@ -48,6 +48,10 @@ class Response:
         assert formula.response is not None
         return formula.response.label + (" less offset" if formula.offsets else "")
 
+    def library(self) -> FloatArray | None:
+        """Give the samples' effective library sizes, if the response is made from counts."""
+        return None
+
     def sample_columns(self) -> Columns:
         """Give what was estimated for each sample."""
         return {}
@@ -112,6 +116,9 @@ class LogCpm(Response):
 
     def title(self, formula: Formula) -> str:
         return "log2 CPM"
+
+    def library(self) -> FloatArray:
+        return self.libraries.exposure()
 
     def sample_columns(self) -> Columns:
         return self.libraries.columns()

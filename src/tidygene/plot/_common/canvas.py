@@ -27,7 +27,7 @@ _LONG_PALETTE = [
     *("#44AA99", "#999933", "#882255", "#661100", "#6699CC", "#888888"),
 ]
 # Both lists repeat, and their lengths share no factor, so 84 levels differ in one or the other.
-_SHAPES = ["circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-right"]
+SHAPES = ["circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-right"]
 
 WITH_NULLS = {"invalid": None, "aria": False}
 """For a mark that is drawn even where its colour's field is null."""
@@ -202,7 +202,7 @@ def symbols(field: str, title: str, levels: Sequence[str] | None) -> dict[str, A
     color = colors(field, title, levels)
     if levels is None or len(levels) <= len(PALETTE):
         return {"color": color}
-    return {"color": color, "shape": color | {"scale": {"domain": list(levels), "range": _SHAPES}}}
+    return {"color": color, "shape": color | {"scale": {"domain": list(levels), "range": SHAPES}}}
 
 
 def heading(title: str, notes: Sequence[str] = ()) -> dict[str, Any]:
