@@ -78,6 +78,11 @@ class Observations:
 
     def title(self, panels: Sequence[str]) -> str:
         """Give the formula, after the name of a lone panel, which has no header of its own."""
-        formula = " ".join(self._view.formula.split())
-        formula = formula if len(formula) < 70 else f"{formula[:67]}..."
-        return f"{panels[0]}: {formula}" if len(panels) == 1 and panels[0] else formula
+        formula = _shortened(" ".join(self._view.formula.split()), 70)
+        return (
+            f"{_shortened(panels[0], 40)}: {formula}" if len(panels) == 1 and panels[0] else formula
+        )
+
+
+def _shortened(words: str, most: int) -> str:
+    return words if len(words) <= most else f"{words[: most - 3]}..."
