@@ -230,6 +230,7 @@ def assemble(
     chart: Chart = alt.layer(*marks, data=data, width=width, height=height)
     if len(panels) > 1:
         header = {"labelFontSize": 12, "labelFontWeight": "bold", "labelPadding": 4}
+        header["labelLimit"] = 420  # pixels; a protein group's ID can run to pages
         facet = alt.Facet("panel:N", sort=list(panels), title=None, header=header)
         across = columns or (2 if len(panels) == 4 else 3 if len(panels) <= 6 else 4)
         chart = chart.facet(facet, columns=min(across, len(panels)))
