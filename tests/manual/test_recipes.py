@@ -85,6 +85,10 @@ def test_a_gap_in_one_samples_file_stops_the_recipe(result, damage, tmp_path):
         ("salmon", PER_SAMPLE["salmon"], lambda text: text[:-6], "cut short"),
         ("geo", "series_matrix.txt", lambda text: text[:-30], "cut short"),
         ("star", PER_SAMPLE["star"], lambda text: text.replace("\t20480", "\t3"), "not a reverse"),
+        ("star", PER_SAMPLE["star"], lambda text: text[:-2], "cut short"),
+        ("htseq", PER_SAMPLE["htseq"], lambda text: text.replace("\n", "\t7\n"), "several columns"),
+        ("proteins", "proteinGroups.txt", lambda text: text + "CON__P9\tAlb\t3", "cut short"),
+        ("olink", "npx.csv", lambda text: text.replace("wt_2", "wt_1"), "wt_1.*run twice"),
     ],
 )
 def test_other_faults_stop_a_recipe(result, file, edit, message, tmp_path):
@@ -111,6 +115,25 @@ def test_an_olink_sample_with_no_sheet_row_is_not_dropped(tmp_path):
 def test_maxquant_as_other_programs_save_it(edit, tmp_path):
     long = run_on_edited("proteins", "proteinGroups.txt", edit, tmp_path)
     assert long[:, :3].equals(run_recipe("proteins")[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("result", "file", "edit"),
+    [
+        ("diann", "report.pg_matrix.tsv", lambda text: text.replace("Nrl", 'subunit B" alpha')),
+        ("diann", "report.pg_matrix.tsv", lambda text: re.sub(r"[^\t\n]+", r'"\g<0>"', text)),
+        ("htseq", PER_SAMPLE["htseq"], lambda text: re.sub(r"(G00\d)?\t", r"\1\t\1\t", text)),
+        ("geo", "series_matrix.txt", lambda text: text.replace("age: ", "days: ")),
+        (
+            "geo",
+            "series_matrix.txt",
+            lambda text: re.sub(r"(.*)_ch1(.*\n)", r"\g<0>\1_ch2\2", text),
+        ),
+    ],
+    ids=["a stray quote", "all quoted", "gene names", "no age", "two channels"],
+)
+def test_other_forms_of_a_file_give_the_same_values(result, file, edit, tmp_path):
+    assert run_on_edited(result, file, edit, tmp_path)[:, :3].equals(run_recipe(result)[:, :3])
 
 
 def test_geo_keeps_titles():
