@@ -88,6 +88,7 @@ def test_a_gap_in_one_samples_file_stops_the_recipe(result, damage, tmp_path):
         ("star", PER_SAMPLE["star"], lambda text: text[:-2], "cut short"),
         ("htseq", PER_SAMPLE["htseq"], lambda text: text.replace("\n", "\t7\n"), "several columns"),
         ("proteins", "proteinGroups.txt", lambda text: text + "CON__P9\tAlb\t3", "cut short"),
+        ("diann", "report.pg_matrix.tsv", lambda text: text.replace("Nrl", '"N\nrl"'), "break"),
         ("olink", "npx.csv", lambda text: text.replace("wt_2", "wt_1"), "wt_1.*run twice"),
     ],
 )
