@@ -103,6 +103,15 @@ def refuse_thousands_points(tallies: IntArray, samples: pl.DataFrame) -> None:
         )
 
 
+def warn_of_thousands_points(counts: FloatArray) -> None:
+    """Warn of a few genes' counts, which cannot prove what a whole sample's do."""
+    if np.fmax.reduce(counts) < 1_000 and _like_thousands(*tally_fractions(counts[None])).any():
+        warn(
+            "Some counts may have been saved with thousands points, so that 1.520 was read as "
+            "1.52. tg.library_sizes checks the whole study, and gives the remedy."
+        )
+
+
 def _like_thousands(
     fractions: IntArray,
     fractions_under_1: IntArray,

@@ -5,6 +5,7 @@ needs enough of them. A warning speaks of groups, and gives no count, since pola
 """
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +16,8 @@ from scipy.special import chdtr
 
 from tidygene.data import variables
 from tidygene.data.roles import GROUP
-from tidygene.data.scales import LARGEST_LOG
+from tidygene.data.scales import LARGEST_LOG, warn_of_thousands_points
+from tidygene.engine.arrays import FloatArray
 from tidygene.errors import DataError, quote, suggestion, warn
 from tidygene.expr.design import GroupDesign
 from tidygene.expr.groups import GroupSet
@@ -41,17 +43,47 @@ def check_text(formula: Formula, schema: pl.Schema, groups: GroupSet) -> None:
             variables.check_text(name, tuple(levels), name in formula.discrete, mostly_unique)
 
 
-def check_not_logs(formula: Formula, groups: GroupSet) -> None:
-    """Refuse log values given as counts. A few rare genes' estimated counts look much the same."""
+def check_counts(formula: Formula, groups: GroupSet, needs_depth: bool) -> None:
+    """Check a count model's response and, if it ``needs_depth``, that its offset can be that."""
     assert formula.response is not None
     rows = groups.rows
     columns = {name: variables.measure(rows[name])[:, None] for name in formula.response.variables}
     counts = numbers(evaluate(formula.response, columns, formula.functions)).reshape(-1)
-    if np.fmax.reduce(counts) > LARGEST_LOG or not (counts % 1 > 0).any() or (counts < 0).any():
+    if (counts % 1 > 0).any() and not (counts < 0).any():
+        _check_not_logs(counts, rows[GROUP])
+        warn_of_thousands_points(counts)
+    if needs_depth and formula.offsets:
+        _check_offset(formula, groups)
+
+
+def _check_offset(formula: Formula, groups: GroupSet) -> None:
+    """Warn of an offset that cannot stand for sequencing depth."""
+    for atom in formula.offsets:
+        if re.fullmatch(r"offset\(log(2|10)\([^()]*\)\)", atom.label):
+            warn(f"{quote(atom.label)} is not a natural log, as an offset must be. Use log().")
+            return
+    names = {name for atom in formula.offsets for name in atom.variables}
+    varies = np.zeros(len(groups.sizes), bool)
+    for name in names:
+        column = groups.rows[name]
+        first = column.gather(groups.first_rows.repeat(groups.sizes))
+        varies |= groups.have_any(column.ne_missing(first).to_numpy())
+    if not varies.any() and groups.sizes.max() > 1:
+        warn(
+            "In some groups the offset is the same in every row, so differences in sequencing "
+            "depth will pass for effects. Join tg.library_sizes(...), and add "
+            "offset(log(library_size * norm_factor)) to the formula; or pass normalize=None if "
+            "depth is to be ignored."
+        )
+
+
+def _check_not_logs(counts: FloatArray, group: pl.Series) -> None:
+    """Refuse log values given as counts. A few rare genes' estimated counts look much the same."""
+    if np.fmax.reduce(counts) > LARGEST_LOG:
         return
     y = pl.col("y")
     varying = (
-        pl.DataFrame({GROUP: rows[GROUP], "y": counts}, nan_to_null=True)
+        pl.DataFrame({GROUP: group, "y": counts}, nan_to_null=True)
         .group_by(GROUP)
         .agg(df=y.count() - 1.0, dispersion=y.var() / y.mean())
         .filter(pl.col("dispersion").fill_nan(None) > 0)

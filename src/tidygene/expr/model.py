@@ -12,7 +12,7 @@ from tidygene.design.contrast_text import Contrasts, named
 from tidygene.errors import ArgumentError, DesignError, quote, warn
 from tidygene.expr import estimates, hypotheses, structs
 from tidygene.expr import questions as asked
-from tidygene.expr.checks import check_not_logs
+from tidygene.expr.checks import check_counts
 from tidygene.expr.fitting import Family, Specification, fit_groups
 from tidygene.formula.parse import Formula, Functions, parse
 from tidygene.models.analysis import Aliased
@@ -178,7 +178,8 @@ def glm_nb(
             f"{remedy}; or pass normalize=None if depth is to be ignored."
         )
     fit = partial(fit_negative_binomial, dispersion="per_gene", normalize=None)
-    family = Family(CountStratumFit.schema, fit, check_not_logs)
+    check = partial(check_counts, needs_depth=normalize is not None)
+    family = Family(CountStratumFit.schema, fit, check)
     return _model("glm_nb", family, parsed, aliased, {} if normalize else {"normalize": None})
 
 
