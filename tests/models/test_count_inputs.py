@@ -144,17 +144,47 @@ def test_an_expression_refuses_rates_and_huge_values_but_not_small_estimated_cou
         test(data.with_columns(pl.col("y") * 1e200))
 
 
+@pytest.mark.parametrize(
+    ("offset", "message"),
+    [("log(length)", "same in every row"), ("log2(depth)", "natural"), ("log10(depth)", "natural")],
+)
+def test_an_expression_warns_of_an_offset_that_is_not_depth(data, offset, message):
+    genes, formula = data.head(80).group_by("gene"), f"y ~ group + offset({offset})"
+    with pytest.warns(tg.TidygeneWarning, match=message):
+        genes.agg(tg.expr.glm_nb(formula).glance())
+    genes.agg(tg.expr.glm_nb(formula, normalize=None).glance())
+    genes.agg(tg.expr.glm_nb("y ~ group + offset(log(length)) + offset(log(depth))").glance())
+
+
+def test_an_expression_warns_of_thousands_points(data):
+    spoilt = data.with_columns(
+        y=pl.when(pl.col("y") >= 1000).then(pl.col("y") / 1000).otherwise("y")
+    )
+    with pytest.warns(tg.TidygeneWarning, match="thousands points"):
+        spoilt.group_by("gene").agg(tg.expr.glm_nb("y ~ group + offset(log(depth))").glance())
+
+
 def test_the_log_of_zeros_advises_nulls_first(data):
     with pytest.raises(tg.TidygeneError, match=r"zeros null first.*log2\(x \+ 1\) only"):
         tg.lm(data, "log2(y) ~ group", **KEYS)
 
 
-def test_cooks_distance_grows_with_an_outlier(data):
+@pytest.mark.parametrize("dispersion", ["shared", "per_gene"])
+def test_cooks_distance_grows_with_an_outlier(data, dispersion):
     row = data.with_row_index().filter(pl.col("y").is_between(100, 200))["index"][0]
     distances = []
     for times in (1, 5, 50, 5000):
         y = pl.when(pl.int_range(pl.len()) == row).then(pl.col("y") * times).otherwise("y")
-        fit = tg.glm_nb(data.with_columns(y=y), "y ~ group", **KEYS)
+        fit = tg.glm_nb(data.with_columns(y=y), "y ~ group", **KEYS, dispersion=dispersion)
         distances.append(fit.augment()[".cooksd"][row])
     assert distances == sorted(distances)
     assert distances[-1] > 10
+
+
+def test_one_genes_cooks_distance_uses_the_dispersion_without_its_outlier():
+    gene = pl.DataFrame({"group": GROUP, "y": [80, 9000, 130, 95, 210, 340, 150, 260]})
+    clean = tg.glm_nb(gene.filter(pl.col("y") < 9000), "y ~ group").glance()["dispersion"].item()
+    known = tg.glm_nb(gene, "y ~ group", dispersion=clean * 7 / 5).augment()[".cooksd"]
+    for order in (slice(None), slice(None, None, -1)):
+        found = tg.glm_nb(gene[order], "y ~ group").augment()[".cooksd"]
+        assert found.to_list() == pytest.approx(known[order].to_list(), rel=1e-4)

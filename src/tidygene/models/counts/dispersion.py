@@ -52,6 +52,26 @@ def fit_with_dispersion(model: Glm[NegativeBinomial]) -> Regression:
     return Regression(model.basis, model.likelihood.at(dispersion), parameters, mean, converged)
 
 
+def resistant_dispersion(fit: Regression, influence: FloatArray) -> FloatArray:
+    """Estimate each gene's φ without its count of greatest ``influence``, which may inflate it.
+
+    A gene that has no replication without that count keeps the dispersion of ``fit``.
+    """
+    counts = fit.likelihood
+    # The two counts of a pair can tie. The higher is left out, whatever the order of the rows.
+    worst = (np.nan_to_num(influence) * np.where(counts.y > fit.mean, 1.001, 1)).argmax(axis=0)
+    kept = (np.arange(len(counts.y))[:, None] != worst) & (counts.exposure > 0)
+    # A count that is left without its pair is fitted exactly, and would only pull φ towards 0.
+    kept &= factorize(fit.basis, kept.astype(np.float64)).leverages() < 1 - 1e-8
+    others = replace(counts, y=counts.y * kept, exposure=counts.exposure * kept)
+    refit = fit_with_dispersion(Glm(fit.basis, others))
+    nobs = kept.sum(axis=0)
+    df = nobs - factorize(fit.basis, others.observed()).rank
+    # Maximum likelihood underestimates a variance by the factor df / nobs.
+    corrected = refit.likelihood.dispersion * nobs / np.maximum(df, 1)
+    return np.where(refit.converged & (df > 0), corrected, counts.dispersion)
+
+
 def _at(model: Glm[NegativeBinomial], dispersion: FloatArray | float) -> Glm[NegativeBinomial]:
     return replace(model, likelihood=model.likelihood.at(dispersion))
 

@@ -13,7 +13,7 @@ from tidygene.engine.solver import factorize
 from tidygene.engine.status import Status
 from tidygene.execution.batches import GeneBatch
 from tidygene.models.counts import statistics
-from tidygene.models.counts.dispersion import fit_with_dispersion
+from tidygene.models.counts.dispersion import fit_with_dispersion, resistant_dispersion
 from tidygene.models.counts.negative_binomial import NegativeBinomial, Regression
 from tidygene.models.counts.newton import Constraint, Glm, without_dropped
 from tidygene.results.inference import Test
@@ -217,13 +217,14 @@ class CountModel:
         """Give broom's columns, which are null where a gene is not observed.
 
         Cook's distance is scaled by the prior's variance, since an outlier inflates the gene's own.
+        With a dispersion for each gene, it is taken at one that the outlier has no part in.
         """
         fit = self.refit(batch, *kept)
         counts, mean, information = fit.likelihood, fit.mean, fit.information()
-        hat = np.minimum(information.leverages(), 1)
-        spare = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)
+        hat, spare, influence = _influence(fit)
+        if self.mode == "per_gene":
+            _, _, influence = _influence(self.refit(batch, resistant_dispersion(fit, influence)))
         residuals = np.sign(counts.y - mean) * np.sqrt(counts.deviances(mean))
-        influence = counts.pearson_squares(mean) * hat / spare**2
         columns = {
             ".fitted": mean,
             ".resid": residuals,
@@ -240,6 +241,13 @@ def _counts(batch: GeneBatch, exposure: FloatArray, dispersion: FloatArray) -> N
         return NegativeBinomial(batch.y, exposure, dispersion)
     y = np.where(batch.observed, batch.y, 0)
     return NegativeBinomial(y, exposure * batch.observed, dispersion)
+
+
+def _influence(fit: Regression) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Each count's leverage h, 1 − h (NaN if that is zero), and unscaled Cook's distance."""
+    hat = np.minimum(fit.information().leverages(), 1)
+    spare = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)
+    return hat, spare, fit.likelihood.pearson_squares(fit.mean) * hat / spare**2
 
 
 def _rank(fit: Regression) -> IntArray:
