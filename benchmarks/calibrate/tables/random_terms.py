@@ -2,9 +2,9 @@
 
 The 12 people of `vac18` (Salmon-Ceron et al. 2010) have 2 to 4 samples each, and are fitted by
 `lm`. The 25 of `tuberculosis` (Blischak et al. 2017) have 2, and every third gene is fitted by
-`voom`; where they are unbalanced, a third of them lose a sample. Between people, a person's samples
-stay in one group; within people, they are dealt to the groups in turn. Each model has `(1 | person)`
-and the stimulation or infection, and is moderated. Three groups give a test of 2 df.
+`voom`; where they are unbalanced, a third of them lose a sample. Between people, a person's
+samples stay in one group; within people, they are dealt to the groups in turn. Each model has
+`(1 | person)` and the stimulation or infection, and is moderated. Three groups give a 2 df test.
 """
 
 from dataclasses import replace
@@ -37,7 +37,9 @@ def between(study, unit, size, rng, groups="ab", unbalanced=False):
     drawn = study.where(pl.col(unit).is_in(people.tolist()))
     if unbalanced:
         shuffled = drawn.sheet[rng.permutation(drawn.sheet.height)]
-        lost = shuffled.unique(unit, keep="first", maintain_order=True)["sample"][: len(people) // 3]
+        lost = shuffled.unique(unit, keep="first", maintain_order=True)["sample"][
+            : len(people) // 3
+        ]
         drawn = drawn.where(~pl.col("sample").is_in(lost.implode()))
     group = pl.col(unit).replace_strict(people.tolist(), list(groups) * size)
     return replace(drawn, sheet=drawn.sheet.with_columns(group=group))

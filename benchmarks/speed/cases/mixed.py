@@ -64,10 +64,11 @@ def lme_python(study):
     return seconds * len(y) / PEER_GENES
 
 
-def lmer_test(terms, response="y[gene, ]", weights="NULL", setup=""):
+def lmer_test(terms, response="y[gene, ]", weights="1", setup=""):
     code = f"""for (gene in seq_len(nrow(y))) {{
       sheet$value <- {response}
-      summary(lmer(value ~ {terms}, sheet, weights = {weights}))
+      sheet$weight <- {weights}
+      summary(lmer(value ~ {terms}, sheet, weights = weight))
     }}"""
     label = "lmerTest with its summary"
     return in_r(label, code, packages=["limma", "lmerTest"], genes=20, setup=setup)

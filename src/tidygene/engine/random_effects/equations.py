@@ -11,7 +11,7 @@ from tidygene.engine.arrays import FloatArray, IntArray, apply
 from tidygene.engine.random_effects.design import RandomDesign
 from tidygene.engine.random_effects.stacks import (
     block_product,
-    genes_first,
+    from_directions,
     inner,
     invert,
     product,
@@ -162,10 +162,9 @@ def factor(products: CrossProducts, root: FloatArray, sign: FloatArray | None = 
     scaled[penalised, penalised] += penalty[:, 0, 0]
     directions, pivots = triangular.from_gram(scaled, np.full((dense, 1), -np.inf))
     _multiply_dense_rows(design, root, directions)
-    directions, pivots = genes_first(directions), pivots.T
-    inverse = product(directions / pivots[:, None], directions.mT)
+    inverse = from_directions(directions, 1 / pivots)
     log_determinant = np.log(abs(block_pivots)).reshape(genes, groups * width).sum(axis=1)
-    log_determinant += np.log(abs(pivots)).sum(axis=1)
+    log_determinant += np.log(abs(pivots)).sum(axis=0)
     return Equations(products, block_inverses, block_slopes, remainder, inverse, log_determinant)
 
 

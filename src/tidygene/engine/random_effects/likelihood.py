@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidygene.engine.arrays import EPSILON, FloatArray, IntArray, dot
+from tidygene.engine.arrays import EPSILON, FloatArray, IntArray, dot, matmul
 from tidygene.engine.random_effects.design import Effect, RandomDesign
 from tidygene.engine.random_effects.equations import (
     CrossProducts,
@@ -27,6 +27,9 @@ from tidygene.engine.random_effects.equations import (
 )
 from tidygene.engine.random_effects.stacks import block_product, genes_first, inner, product
 from tidygene.engine.solver import Factorization
+
+_MOST_TO_ROTATE = 120
+"""With more groups, an eigendecomposition would cost more than it saves."""
 
 
 def parameters(design: RandomDesign) -> list[tuple[int, int]]:
@@ -211,13 +214,37 @@ class Likelihood:
             marginal=self.marginal and self.marginal.of_genes(genes),
         )
 
+    def simplified(self) -> "Likelihood":
+        """Give the same deviance without the dense columns of X, where that is quick to arrange.
+
+        One absorbed effect has the same Γ in any orthonormal basis. If all genes share N, its
+        eigenvectors are a basis in which the absorbed part is diagonal with X already removed.
+        """
+        products, design = self.products, self.design
+        groups, width = design.groups, design.dense_width
+        if len(products.dense) > 1 or design.block_width != 1 or groups > _MOST_TO_ROTATE:
+            return self
+        between, fixed = np.split(products.cross[0], [width], axis=1)
+        sizes, axes = np.linalg.eigh(np.diag(products.blocks[0, :, 0]) - matmul(fixed, fixed.T))
+        sums = self.sums.copy()
+        sums[:, :groups, 0] = matmul(sums[:, :groups, 0], axes)
+        blocks, dense = np.maximum(sizes, 0)[None, :, None], products.dense[:, :width, :width]
+        products = CrossProducts(design, blocks, matmul(axes.T, between)[None], dense)
+        return replace(self, products=products, sums=sums)
+
     def deviance(self, root: FloatArray, sign: FloatArray | None = None) -> FloatArray:
         """Evaluate it at the Γ that ``root`` and ``sign`` stand for, as in `factor`."""
+        determinant, misfit = self.deviance_parts(root, sign)
+        return determinant + misfit
+
+    def deviance_parts(
+        self, root: FloatArray, sign: FloatArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        """Give log|I + ΓN|, which grows with Γ, and d·log(y′Py), which falls."""
         equations = factor(self.products, root, sign)
         of_determinant = equations if self.marginal is None else factor(self.marginal, root, sign)
         rss = self.rss - equations.explained(self.sums)
-        deviance: FloatArray = of_determinant.log_determinant + self.df * np.log(rss)
-        return deviance
+        return of_determinant.log_determinant, self.df * np.log(rss)
 
     def derivatives(self, root: FloatArray, sign: FloatArray | None = None) -> Derivatives:
         """Evaluate it with its first two derivatives, given each gene's own Γ."""

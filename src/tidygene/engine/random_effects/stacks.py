@@ -9,7 +9,8 @@ from tidygene.engine.arrays import ONE_THREAD, FloatArray, IntArray, matmul
 def product(a: FloatArray, b: FloatArray) -> FloatArray:
     """Multiply each gene's matrices (genes × i × j and genes × j × k), on this thread."""
     if a.shape[1] * a.shape[2] * b.shape[2] <= ONE_THREAD:
-        return a @ b
+        # OpenBLAS takes a lock for each small product whose second factor is stored transposed.
+        return a @ (b.copy() if b.strides[2] > b.strides[1] else b)
     genes = max(len(a), len(b))
     return np.stack([matmul(a[gene % len(a)], b[gene % len(b)]) for gene in range(genes)])
 
@@ -48,8 +49,13 @@ def invert(matrices: FloatArray, floor: FloatArray | None = None) -> tuple[Float
         return _reciprocal(pivots)[:, None], pivots
     genes_last = np.ascontiguousarray(matrices.transpose(1, 2, 0))
     directions, pivots = triangular.from_gram(genes_last, floor.T)
-    scaled = genes_first(directions * _reciprocal(pivots))
-    return product(scaled, genes_first(directions).mT), pivots.T
+    return from_directions(directions, _reciprocal(pivots)), pivots.T
+
+
+def from_directions(directions: FloatArray, inverse_pivots: FloatArray) -> FloatArray:
+    """Give U·diag(1/d)·U′ with genes first, from the solver's factors, which have genes last."""
+    transposed = genes_first(directions.swapaxes(0, 1))
+    return product(transposed.mT, transposed * inverse_pivots.T[:, :, None])
 
 
 def genes_first(array: FloatArray) -> FloatArray:

@@ -60,7 +60,7 @@ def _start(passes: Passes, fixed: LinearModel, checks: bool) -> tuple[Passes, Mi
     design = fixed.design
     samples = Samples(design.samples, design.shared, design.probe, passes.specific_variables)
     random = RandomStructure.build(design, samples)
-    size = passes.gene_cells + random.numbers_per_gene(design) // 2
+    size = passes.gene_cells + random.numbers_per_gene(design) // 5
     if checks:
         random.check(design)
     return replace(passes, gene_cells=size), MixedModel(fixed, random)

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidygene.engine.arrays import BoolArray, FloatArray
+from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.engine.random_effects.design import RandomDesign
 from tidygene.engine.random_effects.likelihood import Derivatives, Likelihood, parameters
-from tidygene.engine.random_effects.stacks import invert
+from tidygene.engine.random_effects.stacks import inner, invert, product
 
 _MOST_STEPS = 100
 _LONGEST_STEP = 3.0
+_SAME_PLACE = 0.4
 # A step that promises less than this is the last. Newton's method squares the error that is left.
 _TOLERANCE = 1e-6
 
@@ -30,10 +31,13 @@ class Optimum(NamedTuple):
     converged: BoolArray
 
 
-def minimize(likelihood: Likelihood, start: FloatArray, largest: FloatArray) -> Optimum:
+def minimize(
+    likelihood: Likelihood, start: FloatArray, largest: FloatArray, owners: IntArray
+) -> Optimum:
     """Descend from each gene's Λ in ``start``, keeping the variances within its ``largest``.
 
-    Genes leave the batch as they converge.
+    Genes leave the batch as they converge. Those with one number in ``owners`` are copies of a gene
+    with different starts, and a copy also leaves if it is heading for the same place as another.
     """
     count = len(start)
     result = Optimum(start.copy(), np.full(count, np.nan), np.zeros(count, bool))
@@ -45,6 +49,7 @@ def minimize(likelihood: Likelihood, start: FloatArray, largest: FloatArray) -> 
         result.root[genes] = np.where(converged[:, None, None], trial, root)
         result.deviance[genes], result.converged[genes] = current.deviance, converged
         going = np.flatnonzero(~converged & np.isfinite(promised))
+        going = going[~_follows_another(result, owners, genes[going], trial[going])]
         if len(going) == 0:
             break
         if len(going) < len(genes):
@@ -58,6 +63,23 @@ def minimize(likelihood: Likelihood, start: FloatArray, largest: FloatArray) -> 
         root, current = trial, at_trial
         damping = np.where(failed, 5 * damping + 0.05, np.where(damping > 0.003, damping / 4, 0))
     return result
+
+
+def _follows_another(
+    result: Optimum, owners: IntArray, genes: IntArray, trial: FloatArray
+) -> BoolArray:
+    """Find the searches whose next Γ is close to that of the best search of the same gene."""
+    if owners.max() == len(owners) - 1:
+        return np.zeros(len(genes), bool)
+    order = np.lexsort((result.deviance, owners))
+    leaders = order[np.diff(owners[order], prepend=-1) > 0][owners[genes]]
+    roots = result.root.copy()
+    roots[genes] = trial
+    theirs = product(roots[leaders], roots[leaders].mT)
+    inverse = invert(theirs + np.eye(trial.shape[1]))[0]
+    change = inverse @ (product(trial, trial.mT) - theirs)
+    follows: BoolArray = (inner(change, change.mT) < _SAME_PLACE**2) & (leaders != genes)
+    return follows
 
 
 def _newton_step(
@@ -161,7 +183,7 @@ def _principal_axes(
     slope = np.zeros(root.shape)
     slope[:, first, second] = gradient / 2
     slope += slope.mT.copy()
-    covariance = root @ root.mT
+    covariance = product(root, root.mT)
     size = 1e-9 * np.maximum(variances.max(axis=1), 1e-100) / (abs(gradient).max(axis=1) + 1e-100)
     axes = _eigen(design, covariance - size[:, None, None] * slope)[1]
     variances = ((axes.mT @ root) ** 2).sum(axis=2)

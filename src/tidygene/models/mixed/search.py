@@ -2,8 +2,11 @@
 
 With few or very unequal groups, some genes have more than one: about one in 500 with random
 intercepts, and more with a correlated slope, whose maxima lie at different correlations of ±1. So
-the deviance is first scanned at fixed points, which costs little where genes share their design.
+the deviance is first scanned at fixed points, which costs little where genes share their design,
+and Newton's method starts from each promising valley of the scan.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,62 +14,72 @@ from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.engine.random_effects.likelihood import Likelihood, parameters
 from tidygene.models.mixed.newton import Optimum, minimize
 
+Starts = tuple[IntArray, FloatArray]
+"""Some genes, each with a Λ to start from. A gene may come more than once."""
+
 _RATIOS = np.array([0, 0.3, 1.2, 4, 15, 100])
-_SINGULAR_RATIOS = np.array([3, 20, 200])
-_FAR_RATIO = 1000
+_SINGULAR_RATIOS = np.array([5, 50])
+_FAR_RATIO = 500
 _ANGLES = np.linspace(0, np.pi, 8, endpoint=False)
 # A valley of the scan that is this far above its lowest point is not worth a descent.
 _PROMISING = 3.0
 
 
 def search(likelihood: Likelihood, largest: FloatArray) -> Optimum:
-    """Descend from each promising valley of the scans, and keep each gene's best result.
-
-    No variance in a gene's Γ may exceed its entry of ``largest``.
-    """
-    effects = len(likelihood.design.effects)
-    roots = np.sqrt(_RATIOS)[:, None, None] * np.eye(effects)
-    scan = _scan(likelihood, roots)
-    ceiling = scan.min(axis=1, keepdims=True) + _PROMISING
-    genes, points = _valleys(np.pad(scan, ((0, 0), (1, 1)), constant_values=np.inf), ceiling)
-    candidates = [(genes, roots[points])]
-    if correlated := parameters(likelihood.design)[effects:]:
-        candidates += [_singular_starts(likelihood, pair, ceiling) for pair in correlated]
-        # At large variances the valleys are too narrow for a scan, but can be entered from above.
-        above = np.tile(np.sqrt(_FAR_RATIO) * np.eye(effects), (len(scan), 1, 1))
-        candidates.append((np.arange(len(scan)), above))
-
-    genes, starts = map(np.concatenate, zip(*candidates, strict=True))
-    found = minimize(likelihood.of_genes(genes), starts, largest[genes])
+    """Give each gene's best result, with no variance in Γ above its entry of ``largest``."""
+    likelihood = likelihood.simplified()
+    genes, starts = map(np.concatenate, zip(*_starts(likelihood), strict=True))
+    found = minimize(likelihood.of_genes(genes), starts, largest[genes], genes)
     order = np.lexsort((found.deviance - 1e-6 * found.converged, genes))
     best = order[np.diff(genes[order], prepend=-1) > 0]
     return Optimum._make(array[best] for array in found)
 
 
-def _singular_starts(
-    likelihood: Likelihood, pair: tuple[int, int], ceiling: FloatArray
-) -> tuple[IntArray, FloatArray]:
-    """Find valleys among the Γ that correlate two effects perfectly, in a ring of directions."""
-    (a, b), effects = pair, len(likelihood.design.effects)
-    roots = np.tile(np.eye(effects), (len(_ANGLES), len(_SINGULAR_RATIOS), 1, 1))
-    roots[..., a, a] = np.outer(np.cos(_ANGLES), np.sqrt(_SINGULAR_RATIOS))
-    roots[..., b, a] = np.outer(np.sin(_ANGLES), np.sqrt(_SINGULAR_RATIOS))
+def _starts(likelihood: Likelihood) -> Iterator[Starts]:
+    """Scan with all variances equal, and then each pair of correlated effects."""
+    effects = len(likelihood.design.effects)
+    roots = np.sqrt(_RATIOS)[:, None, None] * np.eye(effects)
+    scan = _scan(likelihood, roots)[0]
+    lowest = scan.min(axis=1)
+    genes, points = _valleys(np.pad(scan, ((0, 0), (1, 1)), constant_values=np.inf), lowest)
+    yield genes, roots[points]
+    for pair in parameters(likelihood.design)[effects:]:
+        yield from _correlated_starts(likelihood, pair, lowest)
+
+
+def _correlated_starts(
+    likelihood: Likelihood, pair: tuple[int, int], lowest: FloatArray
+) -> Iterator[Starts]:
+    """Scan the Γ that correlate two effects perfectly, in a ring of directions."""
+    (a, b), identity = pair, np.eye(len(likelihood.design.effects))
+    roots = np.tile(identity, (len(_SINGULAR_RATIOS), len(_ANGLES), 1, 1))
+    roots[..., a, a] = np.outer(np.sqrt(_SINGULAR_RATIOS), np.cos(_ANGLES))
+    roots[..., b, a] = np.outer(np.sqrt(_SINGULAR_RATIOS), np.sin(_ANGLES))
     roots[..., b, b] = 0
-    scan = np.stack([_scan(likelihood, of_angle) for of_angle in roots], axis=1)
-    genes, angles = _valleys(np.pad(scan.min(axis=2), ((0, 0), (1, 1)), mode="wrap"), ceiling)
-    return genes, roots[angles, scan[genes, angles].argmin(axis=1)]
+    rings = [_scan(likelihood, ring) for ring in roots]
+    scan = np.array([deviance for deviance, _ in rings])
+    genes, angles = _valleys(np.pad(scan.min(axis=0), ((0, 0), (1, 1)), mode="wrap"), lowest)
+    yield genes, roots[scan[:, genes, angles].argmin(axis=0), angles]
+
+    # Beyond the outer ring, valleys are too narrow for a scan, but can be entered from above. The
+    # determinant only grows there, and the RSS has a least value, which rules most genes out.
+    far = np.sqrt(_FAR_RATIO) * identity
+    bound = rings[-1][1].min(axis=1) + likelihood.deviance_parts(far[None])[1]
+    genes = np.flatnonzero(bound < np.minimum(lowest, scan.min(axis=(0, 2))))
+    yield genes, np.tile(far, (len(genes), 1, 1))
 
 
-def _scan(likelihood: Likelihood, roots: FloatArray) -> FloatArray:
-    """Evaluate the deviance at each Λ, as genes × points."""
-    scan = np.stack([likelihood.deviance(root[None]) for root in roots], axis=1)
-    return np.where(np.isfinite(scan), scan, 1e300)
+def _scan(likelihood: Likelihood, roots: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Give the deviance at each Λ, and its part that is the determinant, as genes × points."""
+    parts = [likelihood.deviance_parts(root[None]) for root in roots]
+    determinant, misfit = (np.stack(part, axis=1) for part in zip(*parts, strict=True))
+    deviance = determinant + misfit
+    return np.where(np.isfinite(deviance), deviance, 1e300), determinant
 
 
-def _valleys(padded: FloatArray, ceiling: FloatArray) -> tuple[IntArray, IntArray]:
+def _valleys(padded: FloatArray, lowest: FloatArray) -> tuple[IntArray, IntArray]:
     """Give the genes and points of local minima, in a scan with a neighbour added at each end."""
     scan = padded[:, 1:-1]
-    genes, points = np.nonzero(
-        (scan < padded[:, :-2]) & (scan <= padded[:, 2:]) & (scan <= ceiling)
-    )
+    is_minimum = (scan < padded[:, :-2]) & (scan <= padded[:, 2:])
+    genes, points = np.nonzero(is_minimum & (scan <= lowest[:, None] + _PROMISING))
     return genes, points
