@@ -97,10 +97,31 @@ def test_a_fit_shrinks_its_reported_effect_by_its_p_value(model, counts):
     std_error = table["std_error"].to_numpy() / (np.log(2) if model == "glm_nb" else 1)
     std_error = np.where(z < 0.1, std_error, abs(estimate) / z)
     expected = shrunken(pl.DataFrame({"estimate": estimate, "std_error": std_error}))
-    np.testing.assert_allclose(table.select(NAMES), expected, atol=2e-3)
+    np.testing.assert_allclose(table["lfsr"], expected["lfsr"], atol=2e-3)
+    # Where z is small, the two standard errors coincide.
+    np.testing.assert_allclose(
+        table.select(NAMES).filter(z < 0.1), expected.filter(z < 0.1), atol=2e-3
+    )
     assert not table["shrunk"].has_nulls()  # not even for the gene with a group of zeros
     for other in (
         fit.tidy("condition", shrink=True, threshold=1),
+        fit.tidy("condition", shrink=True, conf_level=0.5),
         fit.pairwise("condition", shrink=True),
     ):
         np.testing.assert_allclose(other.select(NAMES), table.select(NAMES), atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [2, 3, 5])
+def test_the_clearest_effects_keep_their_size_and_precision(size):
+    rng, genes = np.random.default_rng(size), 4000
+    truth = rng.standard_t(4, genes) * (rng.random(genes) < 0.4)
+    sigma = 0.2 * np.sqrt(4 / rng.chisquare(4, genes))
+    gene, sample = np.indices((genes, 2 * size)).reshape(2, -1)
+    y = truth[gene] * (sample >= size) + sigma[gene] * rng.normal(size=len(gene))
+    data = pl.DataFrame({"gene": gene, "sample": sample, "treated": sample >= size, "y": y})
+    table = tg.lm(data, "y ~ treated", **KEYS).moderate().tidy("treated", shrink=True)
+    errors = table.with_columns(pl.col("estimate", "shrunk") - truth).sort("p_value")
+    raw, shrunk, sd = errors.select("estimate", "shrunk", "shrunk_sd").to_numpy().T
+    assert np.mean(shrunk**2) < 0.7 * np.mean(raw**2)
+    assert np.mean(shrunk[:100] ** 2) < 1.3 * np.mean(raw[:100] ** 2)
+    assert 0.7 < np.sqrt(np.mean((shrunk / sd)[:100] ** 2)) < 1.3

@@ -27,14 +27,21 @@ class Shrunken(NamedTuple):
     false_sign_rate: FloatArray
 
 
-def shrink(estimate: FloatArray, std_error: FloatArray) -> Shrunken:
-    """Learn one prior from these genes' estimates, and give each gene's posterior under it."""
+def shrink(
+    estimate: FloatArray, std_error: FloatArray, local_error: FloatArray | None = None
+) -> Shrunken:
+    """Learn one prior from these genes' estimates, and give each gene's posterior under it.
+
+    A likelihood with heavy tails, such as t, needs two standard errors: ``std_error`` matches it
+    at an effect of zero, and the smaller ``local_error`` matches it near the estimate.
+    """
     posterior = np.full((3, len(estimate)), np.nan)
     usable = np.flatnonzero(np.isfinite(estimate) & np.isfinite(std_error) & (std_error > 0))
     if len(usable):
         # In units of the largest value, no square can overflow.
         unit = max(abs(estimate[usable]).max(), std_error[usable].max())
         b, s = estimate[usable] / unit, np.maximum(std_error[usable] / unit, 1e-100)
+        local = s if local_error is None else np.fmin(local_error[usable] / unit, s)
         variances = _prior_variances(b, s)
         binned_b, binned_s, genes = _bin(b, s)
         weights = _mixture_weights(_likelihoods(binned_b, binned_s, variances), genes)
@@ -42,7 +49,9 @@ def shrink(estimate: FloatArray, std_error: FloatArray) -> Shrunken:
 
         def fill(start: int) -> None:
             block = slice(start, start + _GENES_AT_ONCE)
-            posterior[:, usable[block]] = _posterior(b[block], s[block], variances, weights)
+            posterior[:, usable[block]] = _posterior(
+                b[block], s[block], local[block], variances, weights
+            )
 
         on_threads(fill, range(0, len(usable), _GENES_AT_ONCE))
         posterior[:2] *= unit
@@ -120,14 +129,18 @@ def _mixture_weights(likelihoods: FloatArray, genes: FloatArray) -> FloatArray:
 
 
 def _posterior(
-    b: FloatArray, s: FloatArray, variances: FloatArray, weights: FloatArray
+    b: FloatArray, s: FloatArray, local: FloatArray, variances: FloatArray, weights: FloatArray
 ) -> Shrunken:
     """Under each component the posterior is normal, so under the prior it is their mixture."""
     membership = _likelihoods(b, s, variances) * weights[:, None]
     membership /= membership.sum(axis=0)
-    kept = variances[:, None] / (variances[:, None] + s**2)
-    mean_kept = dot(membership, kept)
-    variance = mean_kept * s**2 + dot(membership, (kept - mean_kept) ** 2) * b**2
+    prior = variances[:, None]
+    kept = prior / (prior + s**2)
     # The point at zero counts as the wrong sign.
     wrong_sign = np.where(kept > 0, special.ndtr(-np.sqrt(kept) * abs(b / s)), 1)
+    # The variance that matches a t likelihood grows with the squared distance from the estimate.
+    noise = local**2 + (s**2 - local**2) * (1 - kept) ** 2
+    kept = prior / (prior + noise)
+    mean_kept = dot(membership, kept)
+    variance = dot(membership, kept * noise) + dot(membership, (kept - mean_kept) ** 2) * b**2
     return Shrunken(mean_kept * b, np.sqrt(variance), np.minimum(dot(membership, wrong_sign), 1))

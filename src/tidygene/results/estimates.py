@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from tidygene.design.contrasts import Contrast
-from tidygene.engine.arrays import BoolArray, FloatArray
+from tidygene.engine.arrays import BoolArray
 from tidygene.engine.shrinkage import shrink
 from tidygene.engine.status import Status
 from tidygene.engine.tails import t_quantile
@@ -17,6 +17,8 @@ from tidygene.results.tables import Columns
 SHRUNKEN = ("shrunk", "shrunk_sd", "lfsr")
 _SMALLEST_Z = 0.1
 """Below this, an estimate over its normal score is too unsteady to serve as a standard error."""
+_CONF_LEVEL = 0.95
+"""Of the interval that shrinking reads, so that it does not depend on the one that is shown."""
 
 
 def estimate_columns(
@@ -26,10 +28,8 @@ def estimate_columns(
     contrasts = [contrast for contrast in found.values() if contrast is not None]
     columns = stratum.effects(contrasts, options)
     if options.shrink:
-        against_zero = columns
-        if options.threshold:
-            against_zero = stratum.effects(contrasts, replace(options, threshold=0))
-        columns |= _shrunken(against_zero, options.conf_level)
+        usual = replace(options, threshold=0, conf_level=_CONF_LEVEL)
+        columns |= _shrunken(columns if options == usual else stratum.effects(contrasts, usual))
     there = np.array([contrast is not None for contrast in found.values()])
     return with_null_rows(columns, there, stratum.data.genes.height)
 
@@ -53,18 +53,20 @@ def reported_names(columns: Columns) -> tuple[str, str, str]:
     return "estimate", "conf_low", "conf_high"
 
 
-def _shrunken(columns: Columns, conf_level: float) -> Columns:
+def _shrunken(columns: Columns) -> Columns:
     """Shrink each contrast's estimates, with a prior of its own.
 
     The standard errors are those at which a z test would give each gene's p-value. That allows
-    for few degrees of freedom, and for an estimate that only a likelihood ratio can test.
+    for few degrees of freedom, and for an estimate that only a likelihood ratio can test. They far
+    exceed the error of a large, precise estimate, which is read from its interval.
     """
     estimate, low, high = (columns[name] for name in reported_names(columns))
     z = -special.ndtri(np.maximum(columns["p_value"], 1e-300) / 2)
-    std_error: FloatArray = abs(estimate) / z
-    near_zero = z < _SMALLEST_Z
-    if near_zero.any():
-        df = np.broadcast_to(columns["df"], z.shape)[near_zero]
-        std_error[near_zero] = (high - low)[near_zero] / (2 * t_quantile(conf_level, df))
-    posteriors = [shrink(*contrast) for contrast in zip(estimate, std_error, strict=True)]
+    df = np.broadcast_to(columns["df"], z.shape)
+    local_error = [
+        width / (2 * t_quantile(_CONF_LEVEL, each))
+        for width, each in zip(high - low, df, strict=True)
+    ]
+    std_error = np.where(z < _SMALLEST_Z, local_error, abs(estimate) / z)
+    posteriors = [shrink(*each) for each in zip(estimate, std_error, local_error, strict=True)]
     return dict(zip(SHRUNKEN, np.stack(posteriors, axis=1), strict=True))
