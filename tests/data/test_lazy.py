@@ -102,6 +102,23 @@ def test_weights_and_covariates_of_a_gene_s_own(tmp_path, split, keys):
     assert_same_fit(*(tg.lm(d, formula, weights="w", **keys) for d in (query, study())))
 
 
+@splits
+def test_predicting_some_genes_reads_only_those(tmp_path, split, monkeypatch):
+    data = study()
+    query = SPLITS[split](tmp_path, data)
+    ours, theirs = (tg.lm(d, "expression ~ group + allele", **KEYS) for d in (query, data))
+    genes = ours.glance()["gene"][[3, 20, 119]]
+    assert_same(ours.predict("allele", genes=genes), theirs.predict("allele", genes=genes))
+
+    loaded, load = [], scan.LazyPart.load
+    monkeypatch.setattr(scan.LazyPart, "load", lambda part: loaded.append(part) or load(part))
+    ours.predict(pl.DataFrame({"group": ["treated"]}), genes=genes[1])
+    (part,) = loaded
+    assert part.gene_keys["gene"].to_list() == [genes[1]]
+    if split == "gene":
+        assert sum(len(tile.rows) for tile in part.tiles) == 12
+
+
 @pytest.mark.parametrize("split", ["gene", "sample"])
 def test_pooled_steps(tmp_path, split):
     query = SPLITS[split](tmp_path, study())

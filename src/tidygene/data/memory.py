@@ -58,9 +58,13 @@ class InMemoryPart:
             empty = empty[np.isnan(total).all(axis=1)]
         return set(empty.tolist())
 
+    def narrowed(self, genes: range) -> Part:
+        start = genes.start - self.genes.start
+        return InMemoryPart(genes, self.values.window(start, start + len(genes)))
+
     def split(self, pieces: int) -> Sequence[Part]:
         edges = np.unique(np.linspace(0, len(self.genes), pieces + 1).astype(int)).tolist()
-        return [InMemoryPart(range(a, b), self.values.window(a, b)) for a, b in pairwise(edges)]
+        return [self.narrowed(self.genes[a:b]) for a, b in pairwise(edges)]
 
 
 def lay_out(frame: pl.DataFrame, roles: Roles) -> list[StratumData]:

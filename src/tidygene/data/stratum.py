@@ -94,6 +94,9 @@ class Part(Protocol):
     def empty_samples(self, measures: Sequence[str]) -> set[int]:
         """Give the samples that are known, without reading, to lack a measure in every gene."""
 
+    def narrowed(self, genes: range) -> "Part":
+        """Take some of its genes, by their positions in the stratum, so as to load only those."""
+
     def split(self, pieces: int) -> Sequence["Part"]:
         """Divide the part into separate tasks for workers."""
 

@@ -66,8 +66,15 @@ class Passes:
         return _in_batches(job, self.gene_cells, located.values, _cut(per_gene, located.genes))
 
     def only(self, chosen: BoolArray) -> "Passes":
-        """Hold some of the genes in memory, for repeated passes."""
-        values = self._run(GeneValues.of_genes, [chosen])
+        """Hold some of the genes in memory, for repeated passes.
+
+        Each part is read only from its first chosen gene to its last.
+        """
+        needed = []
+        for part in self.data.parts:
+            if len(inside := np.flatnonzero(chosen[part.genes.start : part.genes.stop])):
+                needed.append(part.narrowed(part.genes[inside[0] : inside[-1] + 1]))
+        values = self._run(GeneValues.of_genes, [chosen], needed)
         parts = [InMemoryPart(range(values.genes), values)]
         data = replace(self.data, genes=self.data.genes.filter(chosen), parts=parts)
         return replace(self, data=data, executor=None, checksums=None)
@@ -78,8 +85,10 @@ class Passes:
             covariates = replace(_load(part), measures={}).window(0, most or len(part.genes))
             yield masked_covariates(covariates.packed(self.data.kept))[0]
 
-    def _run(self, job: Callable[..., Result], per_gene: PerGene) -> Result:
-        parts = self.data.parts
+    def _run(
+        self, job: Callable[..., Result], per_gene: PerGene, only: Sequence[Part] = ()
+    ) -> Result:
+        parts = only or self.data.parts
         if self.executor is not None:
             pieces = self.data.genes.height * self.gene_cells // _MOST_CELLS + 2
             parts = [piece for part in parts for piece in part.split(pieces)]
@@ -93,7 +102,7 @@ class Passes:
             done = on_threads(run, tasks, small and len(parts) > 2 * thread_count())
         for part, (checksums, _) in zip(parts, done, strict=True):
             self._check(part, part.genes, checksums)
-        if self.checksums is None:
+        if self.checksums is None and not only:
             self.checksums = np.hstack([checksums for checksums, _ in done])
         joined: Result = _join([result for _, result in done])
         return joined

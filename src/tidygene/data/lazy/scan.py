@@ -37,6 +37,18 @@ class Tile:
         """Find which of its genes are in this range."""
         return np.flatnonzero((self.genes >= genes.start) & (self.genes < genes.stop))
 
+    def narrowed(self, genes: range) -> "Tile | None":
+        """Keep the rows that can be these genes', if there are any."""
+        if self.order is None or self.rows is None:
+            return self
+        if not len(inside := self.among(genes)):
+            return None
+        if self.order == "sample":
+            return self
+        start, stop, samples = inside[0], inside[-1] + 1, len(self.samples)
+        rows = self.rows[start * samples : stop * samples]
+        return replace(self, rows=rows, genes=self.genes[start:stop])
+
 
 @dataclass(frozen=True)
 class LazyPart:
@@ -55,6 +67,18 @@ class LazyPart:
     """How many rows each gene has."""
     kept: GeneValues | None = None
     """The values, if the first pass over the query kept them."""
+
+    def narrowed(self, genes: range) -> "LazyPart":
+        """Take some of the genes, with only the tiles and rows that can be theirs."""
+        start, stop = genes.start - self.genes.start, genes.stop - self.genes.start
+        return replace(
+            self,
+            genes=genes,
+            gene_keys=self.gene_keys[start:stop],
+            tiles=[narrow for tile in self.tiles if (narrow := tile.narrowed(genes))],
+            rows=self.rows[start:stop],
+            kept=self.kept and self.kept.window(start, stop),
+        )
 
     def split(self, pieces: int) -> Sequence[Part]:
         """A worker reads a whole part."""
@@ -109,13 +133,11 @@ class LazyPart:
         most = BATCH_ROWS // (8 if narrows else 2)
         size = max(most // self.samples.height, 1)
         for start in range(0, len(self.genes), size):
-            chosen = np.arange(start, min(start + size, len(self.genes)))
-            genes, keys = self.genes[start : start + size], self.gene_keys[chosen]
-            yield replace(self, genes=genes, gene_keys=keys, rows=self.rows[chosen])._located()
+            yield self.narrowed(self.genes[start : start + size])._located()
 
     def _located(self) -> LocatedRows:
         query = self.query.with_row_index(_ROW)
-        if spans := [span for tile in self.tiles if (span := self._span(tile))]:
+        if spans := [tile.rows for tile in self.tiles if tile.rows]:
             query = self.query[spans[0].start : spans[-1].stop].with_row_index(_ROW, spans[0].start)
         frame = self._matching(query).collect(engine="streaming")
         frame, sample, gene = self._places(frame.sort(_ROW), np.zeros(len(self.genes), np.int64))
@@ -123,13 +145,6 @@ class LazyPart:
         collector.add_rows(frame, sample, gene)
         rows, values = frame[_ROW].to_numpy(), self._values(collector)
         return LocatedRows(self.genes, values, frame.drop(_ROW), rows, gene, sample)
-
-    def _span(self, tile: Tile) -> range | None:
-        """The tile's rows that can be these genes'."""
-        if tile.order != "gene" or tile.rows is None:
-            return tile.rows
-        inside, samples = tile.among(self.genes), len(tile.samples)
-        return tile.rows[inside[0] * samples : (inside[-1] + 1) * samples] if len(inside) else None
 
     def _collector(self) -> ValueCollector:
         order: Literal["C", "F"] = "C" if self.tiles[0].order == "sample" else "F"
