@@ -102,7 +102,16 @@ def test_effects_of_every_kind_can_be_mixed_and_named():
         ("sex + sex:group", "sex:group", "b - a, where sex is f"),
         ("C(group, contr.sum)", "group", "a - the mean of all levels"),
         ("sex * x", tg.at(sex="m", x=2) - tg.at(sex="f", x=2), "m - f, where x is 2"),
-        ("sex * x", tg.at(x=3) - tg.at(x=1), "x 3 - x 1"),
+        ("sex * x", tg.at(x=3) - tg.at(x=1), "x 3 - x 1, averaged over sex"),
+        ("sex * group + x", "m - f", "m - f, averaged over group"),
+        (
+            "sex * C(batch) + sex * ns(x, 2)",
+            "m - f",
+            "m - f, averaged over batch, at the mean of x",
+        ),
+        ("sex + group * x", "m - f", "m - f"),
+        ("sex * scale(x)", "sex", "m - f, where x is at its mean"),
+        ("sex * ns(x, 2)", "sex", "m - f, where x is at its lowest"),
         ("sex * group", tg.at(sex="m", group="b") - tg.at(sex="f", group="a"), "(m, b) - (f, a)"),
     ],
 )
@@ -118,11 +127,21 @@ def test_the_words_of_a_coefficient_name_the_contrast_that_it_is():
 
 
 @pytest.mark.parametrize(
+    ("atom", "place"), [("ns(x, 2)", "min"), ("bs(x, df=3)", "min"), ("scale(x)", "mean")]
+)
+def test_a_transformed_number_is_zero_where_the_words_say(atom, place):
+    data = small_study(3)
+    fit, x = tg.lm(data, f"y ~ sex * {atom}", **KEYS), getattr(data["x"], place)()
+    spelt_out = fit.top(tg.at(sex="m", x=x) - tg.at(sex="f", x=x))
+    np.testing.assert_allclose(fit.top("sex")["estimate"], spelt_out["estimate"])
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"effect": "grop"}, 'no coefficient, term or variable "grop". Did you mean "group"'),
         ({"effect": "b - d"}, '"d" is not a coefficient or a level'),
-        ({"effect": 10}, "not 10"),
+        ({"effect": 10}, "not 10. For the best 10 genes, write n=10"),
         ({"n": 0}, "n must be a whole number"),
         ({"alpha": 5}, "alpha must be above 0"),
         ({"shrink": "yes"}, "shrink must be one of"),

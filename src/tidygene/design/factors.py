@@ -10,6 +10,7 @@ from tidygene.design.coding import Coding
 from tidygene.design.contrasts import Contrast, Point, level_points
 from tidygene.design.matrix import Design
 from tidygene.errors import ArgumentError, DesignError, LevelError, listing, quote, suggestion
+from tidygene.formula.parse import source_of
 from tidygene.formula.values import level_label
 
 MOST_PAIRED_LEVELS = 100
@@ -27,7 +28,11 @@ def find_factor(design: Design, name: str) -> Coding:
     atoms = term or names.atoms_of(design, name)
     codings = [design.codings[atom] for atom in atoms if design.codings[atom].levels]
     if not atoms:
-        raise names.unknown(design, name)
+        known = [source_of(a) or a.label for a, coding in design.codings.items() if coding.levels]
+        raise DesignError(
+            f"The model has no factor {quote(name)} among its fixed terms. "
+            + suggestion(name, known)
+        )
     if not codings:
         raise DesignError(
             f"{quote(name)} is a number in this model, so it has no levels. Write C({name}) in the "

@@ -4,6 +4,7 @@ A coefficient is first written as a weighted sum of cells of the design: ``arm[T
 ``drug`` less the cell ``placebo``. Every contrast is then worded from its cells.
 """
 
+import ast
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import product
@@ -13,6 +14,7 @@ from tidygene.design.coding import Coding
 from tidygene.design.contrasts import Contrast
 from tidygene.design.matrix import Design, Piece
 from tidygene.formula.parse import source_of
+from tidygene.formula.syntax import Atom
 from tidygene.formula.values import level_label
 
 _Setting = tuple[str, str | None]
@@ -36,7 +38,42 @@ def in_words(design: Design, contrast: Contrast) -> str:
     if not weights:
         return repr(contrast)
     order = {name: place for place, name in enumerate(names.values())}
-    return _phrase(weights, order)
+    zeros = {atom.label: words for atom in design.codings if (words := _where_zero(atom))}
+    return ", ".join([_phrase(weights, order, zeros), *_left_out(design, contrast, weights)])
+
+
+def _where_zero(atom: Atom) -> str | None:
+    """Say where a centred variable or a spline is zero, unless its arguments move that place."""
+    call = atom.tree
+    if not isinstance(call, ast.Call) or not call.args or not isinstance(call.args[0], ast.Name):
+        return None
+    keywords = {keyword.arg for keyword in call.keywords}
+    if atom.function in ("center", "scale") and len(call.args) == 1 and not keywords:
+        return f"{atom.variables[0]} is at its mean"
+    if atom.function in ("ns", "bs") and len(call.args) <= 2 and keywords <= {"df", "degree"}:
+        return f"{atom.variables[0]} is at its lowest"
+    return None
+
+
+def _left_out(design: Design, contrast: Contrast, cells: Iterable[_Cell]) -> list[str]:
+    """Say what became of the variables that a comparison of points depends on but leaves out."""
+    if any(isinstance(part, str) for _, part in contrast.parts):
+        return []
+    settings = frozenset.union(*cells)
+    named = {name for name, _ in settings}
+    compared = {name for name, _ in settings - frozenset.intersection(*cells)}
+    averaged, held = [], []
+    for term in design.formula.terms:
+        if any(compared & {atom.label, *atom.variables} for atom in term):
+            for atom in term:
+                if not named & {atom.label, *atom.variables}:
+                    coding = design.codings[atom]
+                    averaged += [_name(coding)] if coding.levels else []
+                    held += [] if coding.levels else atom.variables
+    phrases = {"averaged over": averaged, "at the mean of": held}
+    return [
+        f"{how} {' and '.join(dict.fromkeys(names))}" for how, names in phrases.items() if names
+    ]
 
 
 def _name(coding: Coding) -> str:
@@ -95,7 +132,9 @@ def _column_cells(coding: Coding, reduced: bool, column: int) -> _Weights:
     return [(1, [(f"Helmert contrast of {levels[column + 1]} with earlier levels", None)])]
 
 
-def _phrase(weights: Mapping[_Cell, float], order: Mapping[str, int]) -> str:
+def _phrase(
+    weights: Mapping[_Cell, float], order: Mapping[str, int], zeros: Mapping[str, str]
+) -> str:
     """Word the cells by what sets them apart, and then add what they all have in common."""
 
     def in_order(cell: Iterable[_Setting]) -> list[_Setting]:
@@ -104,7 +143,11 @@ def _phrase(weights: Mapping[_Cell, float], order: Mapping[str, int]) -> str:
     common = frozenset.intersection(*weights)
     rest = [(weight, in_order(cell - common)) for cell, weight in weights.items()]
     changes = [name for name, value in in_order(common) if value is None]
-    places = [f"{name} is {value}" for name, value in in_order(common) if value is not None]
+    places = [
+        zeros.get(name, f"{name} is {value}")
+        for name, value in in_order(common)
+        if value is not None
+    ]
     if len(rest) == 1:
         words = _sum([(rest[0][0], ", ".join(changes) or "mean")])
         return f"{words} where {' and '.join(places)}" if places else words
