@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from agreement import KEYS, assert_same
+from polars.testing import assert_frame_equal
 
 import tidygene as tg
 from tidygene.data import dataset
@@ -108,7 +109,8 @@ def test_predicting_some_genes_reads_only_those(tmp_path, split, monkeypatch):
     query = SPLITS[split](tmp_path, data)
     ours, theirs = (tg.lm(d, "expression ~ group + allele", **KEYS) for d in (query, data))
     genes = ours.glance()["gene"][[3, 20, 119]]
-    assert_same(ours.predict("allele", genes=genes), theirs.predict("allele", genes=genes))
+    means = [fit.predict("allele", genes=genes).sort("gene", "allele") for fit in (ours, theirs)]
+    assert_frame_equal(*means)
 
     loaded, load = [], scan.LazyPart.load
     monkeypatch.setattr(scan.LazyPart, "load", lambda part: loaded.append(part) or load(part))

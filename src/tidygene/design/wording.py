@@ -62,7 +62,8 @@ def _left_out(design: Design, contrast: Contrast, cells: Iterable[_Cell]) -> lis
     settings = frozenset.union(*cells)
     named = {name for name, _ in settings}
     compared = {name for name, _ in settings - frozenset.intersection(*cells)}
-    averaged, held = [], []
+    averaged: list[str] = []
+    held: list[str] = []
     for term in design.formula.terms:
         if any(compared & {atom.label, *atom.variables} for atom in term):
             for atom in term:

@@ -17,7 +17,7 @@ from tidygene.design.contrast_text import Contrasts
 from tidygene.design.contrasts import Contrast
 from tidygene.engine.adjust import ADJUSTMENTS, Adjustment
 from tidygene.engine.status import Status
-from tidygene.errors import warn
+from tidygene.errors import ArgumentError, warn
 from tidygene.execution import rows
 from tidygene.parallel import working
 from tidygene.results import overview, questions, summary, tables
@@ -85,6 +85,11 @@ class Fit(Generic[S]):
             >>> fit.moderate().top(n=1).select("gene", "comparison").row(0)
             ('38147_at', 'T - B')
         """
+        if isinstance(effect, int):
+            raise ArgumentError(
+                f"An effect is chosen by name, not {effect}. "
+                f"For the best {effect} genes, write n={effect}."
+            )
         if n is not None:
             check_count("n", n, 1)
         if alpha is not None:
