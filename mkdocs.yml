@@ -12,6 +12,7 @@ nav:
   - four-studies.md
   - How to:
       - reading-files.md
+      - quality-control.md
       - formulas.md
       - contrasts.md
       - reporting.md

@@ -65,16 +65,14 @@ def distances(
 
     tips = canvas.tooltips(tiles, first="between", second="and", distance="distance")
     scale = {"scheme": "purples", "reverse": True, "zero": False}
-    legend = {"type": "gradient", "gradientLength": 100}
-    fill = alt.Fill("distance:Q", title="Distance", scale=scale, legend=legend)
+    fill = alt.Fill("distance:Q", title="Distance", scale=scale, legend={"gradientLength": 100})
     across = {"x": _edge("x"), "x2": "x2:Q"}
     names = layer("names").encode(text="sample:N")
     style = {"fontSize": 9, "limit": 160, "align": "right", "aria": False}
     marks = [
         layer("points")
-        .mark_rect(aria=False, strokeWidth=0.5)  # the stroke closes the seams between cells
-        .encode(**across, y=_edge("y", reverse=True), y2="y2:Q", fill=fill, tooltip=tips)
-        .encode(stroke=alt.Stroke("distance:Q", scale=scale, legend=None)),
+        .mark_rect(aria=False, x2Offset=0.5, y2Offset=0.5)  # the overlap hides the seams
+        .encode(**across, y=_edge("y", reverse=True), y2="y2:Q", fill=fill, tooltip=tips),
         names.mark_text(**style).encode(x=alt.value(-4), y=_edge("x", reverse=True)),
         names.mark_text(**style, angle=270).encode(x=_edge("x"), y=alt.value(side + 4)),
     ]
