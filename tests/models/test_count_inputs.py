@@ -63,11 +63,20 @@ def test_a_named_method_applies_beside_an_offset_but_not_twice(model, data, offs
 
 @pytest.mark.parametrize("model", MODELS)
 def test_an_offset_that_leaves_totals_apart_is_warned_of(model, data):
+    spiked = data.with_columns(spike=1 + pl.col("sample").rank("dense") / 10_000)
     with pytest.warns(tg.TidygeneWarning, match="total counts (2.9|3|3.1) times apart") as caught:
-        warned = p_values(model, data, "effective_length")
+        warned = p_values(model, spiked, "spike")
     assert len(caught) == 1
-    assert warned.equals(p_values(model, data, "effective_length", normalize=None))
+    assert warned.equals(p_values(model, spiked, "spike", normalize=None))
     assert (p_values(model, data, "depth") < 0.05).mean() < 0.08
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_effective_lengths_do_not_stand_for_depth(model, data):
+    with pytest.warns(tg.TidygeneWarning, match="times apart, so they were normalised as well"):
+        default = p_values(model, data, "effective_length")
+    assert default.equals(p_values(model, data, "effective_length", normalize="tmm"))
+    assert (default < 0.05).mean() < 0.08
 
 
 def test_a_named_method_that_cannot_apply_is_an_error(data):

@@ -28,7 +28,8 @@ Result = TypeVar("Result")
 FEWEST_TO_POOL = 10
 _ENOUGH_GENES = 200
 """Fewer genes than this may well be a list of hits, most of which do change."""
-_FAR_APART = 1.5
+_ALIKE, _FAR_APART = 1.1, 1.5
+"""Ratios of the largest sample to the smallest."""
 
 
 _METHOD_NAMES = {
@@ -97,6 +98,10 @@ class _Totals(NamedTuple):
     """For each gene, whether its offset differs between samples."""
     adjusted_sizes: FloatArray
     """The sums of the complete genes' counts, with the offset divided out."""
+    offset_sums: FloatArray
+    """The sums of the complete genes' offsets, each centred on its gene's mean."""
+    offsets_differ: BoolArray
+    """For each block, whether genes differ in how their offsets vary between samples."""
 
 
 def each_with_libraries(
@@ -167,11 +172,13 @@ def _find_libraries(passes: Passes, normalize: Normalize) -> Libraries:
         return plain
     used, adjusted = expressed & totals.complete, totals.adjusted_sizes.sum(axis=1)
     if normalize == "auto" and totals.offset_varies.any():
-        if not passes.sample_keys or used.sum() < _ENOUGH_GENES or _spread(adjusted) < _FAR_APART:
+        if not passes.sample_keys or used.sum() < _ENOUGH_GENES or _spread(adjusted) < _ALIKE:
             return plain
         # An offset from TMM also leaves totals apart, if a few genes dominate some samples.
         effective = adjusted * norm_factors(passes, "tmm", used, adjusted)
-        return replace(plain, depth_left=min(_spread(adjusted), _spread(effective)))
+        plain = replace(plain, depth_left=min(_spread(adjusted), _spread(effective)))
+        if plain.depth_left < _ALIKE or not _averages_out(totals):
+            return plain
     method = "tmm" if normalize == "auto" else normalize
     _check_can_normalize(passes, method, int(used.sum()))
     factors = norm_factors(passes, method, used, adjusted) * (adjusted / sizes)
@@ -181,7 +188,16 @@ def _find_libraries(passes: Passes, normalize: Normalize) -> Libraries:
             'Use "tmm", or first remove rare genes with tg.filter_expressed.'
         )
     factors /= np.exp(np.log(factors).mean())
-    return Libraries(method, sizes, factors, expressed, normalized_on=int(used.sum()))
+    return replace(plain, method=method, factors=factors, normalized_on=int(used.sum()))
+
+
+def _averages_out(totals: _Totals) -> bool:
+    """Whether the offset varies gene by gene but not overall, as effective lengths do.
+
+    Such an offset says nothing of depth.
+    """
+    overall = np.exp(totals.offset_sums.sum(axis=1) / totals.complete.sum())
+    return bool(totals.offsets_differ.any()) and _spread(overall) < _ALIKE
 
 
 def _spread(sizes: FloatArray) -> float:
@@ -192,14 +208,19 @@ def _totals(batch: GeneBatch) -> _Totals:
     y = batch.measured if batch.observed is None else np.nan_to_num(batch.measured)
     sizes = adjusted_sizes = y.sum(axis=1, keepdims=True)
     complete, offset_varies = np.ones(y.shape[1], bool), np.zeros(y.shape[1], bool)
+    offset_sums, offsets_differ = np.zeros(sizes.shape), np.zeros(1, bool)
     if batch.offset is not None:
         relative = batch.relative_exposure()
         complete &= ~np.isnan(batch.measured).any(axis=0)
         offset_varies |= abs(relative - 1).max(axis=0) > 1e-9
         adjusted_sizes = (y / relative * complete).sum(axis=1, keepdims=True)
+        centred = np.log(np.broadcast_to(relative, y.shape)[:, complete])
+        offset_sums = centred.sum(axis=1, keepdims=True)
+        offsets_differ |= (abs(centred - centred[:, :1]) > 1e-9).any()
     whole = np.array([(np.rint(y) == y).all()])
     largest = y.max(axis=1, keepdims=True), y.max(axis=0)
-    return _Totals(sizes, *largest, whole, complete, offset_varies, adjusted_sizes)
+    of_offset = offset_varies, adjusted_sizes, offset_sums, offsets_differ
+    return _Totals(sizes, *largest, whole, complete, *of_offset)
 
 
 def _check_fractional(passes: Passes, largest: FloatArray, sizes: FloatArray) -> None:
@@ -254,9 +275,14 @@ def _warn_of_defaults(strata: Sequence[Libraries]) -> None:
             "hits, use the sizes of all genes: see tg.library_sizes, and offset(...) in a formula. "
             'If most are unchanged, say so with normalize="tmm".'
         )
-    if apart := [s.depth_left for s in strata if s.depth_left >= _FAR_APART]:
+    deepest = max(strata, key=lambda libraries: libraries.depth_left)
+    if deepest.depth_left >= _FAR_APART:
+        advice = (
+            'so they were normalised as well. Say so with normalize="tmm"'
+            if deepest.normalized_on
+            else 'so it may not allow for depth. Pass normalize="tmm" to normalise as well'
+        )
         warn(
-            f"The offset leaves the samples' total counts {max(apart):.2g} times apart, so it may "
-            'not allow for sequencing depth. Pass normalize="tmm" to normalise as well, or '
-            "normalize=None if the offset is meant to stand alone, as with spike-ins."
+            f"The offset leaves the samples' total counts {deepest.depth_left:.2g} times apart, "
+            f"{advice}, or pass normalize=None if the offset is to stand alone, as with spike-ins."
         )
