@@ -16,6 +16,7 @@ nav:
       - formulas.md
       - contrasts.md
       - reporting.md
+      - gene-sets.md
       - counts.md
       - choosing-a-test.md
       - missing-values.md
