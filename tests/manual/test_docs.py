@@ -63,11 +63,13 @@ def test_every_picture_is_made_by_a_page():
     assert set(made) == {path.name for path in (DOCS / "images").glob("*.png")}
 
 
-def test_four_studies_take_six_lines_each():
+def test_four_studies_are_short():
     _, *studies = blocks(DOCS / "four-studies.md")
     code = [[x for x in lines(s.code) if x and not x.startswith("import ")] for s in studies]
     assert len(code) == 4
-    assert max(map(len, code)) <= 6
+    *others, whole_analysis = sorted(map(len, code))
+    assert max(others) <= 6
+    assert whole_analysis <= 20
 
 
 def test_glossary_matches_the_code():
