@@ -224,3 +224,9 @@ def test_a_point_cannot_name_a_random_group():
         fitted.predict(pl.DataFrame({"stage": ["old"]}))
     with pytest.raises(TidygeneError, match="only in a random term"):
         fitted.contrast(at(group="a", stage="old"))
+
+
+def test_an_unknown_factor_is_answered_with_factors_only():
+    model = tg.lm(DATA, "y ~ group * sex + x", **KEYS)
+    with pytest.raises(tg.DesignError, match=r'no factor "tissue".*are "group", "sex"\.$'):
+        model.predict("tissue")
