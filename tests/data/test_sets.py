@@ -141,3 +141,11 @@ def test_refused(sets, options, words):
 def test_one_model_has_no_sets():
     with pytest.raises(tg.ArgumentError, match="by="):
         tg.lm(DATA.filter(gene=0), "y ~ group").gene_sets(SETS, "group")
+
+
+@pytest.mark.parametrize("test", ["fry", "camera"])
+def test_correlation_is_not_estimated_from_rows_that_may_be_in_any_order(test):
+    fitted = tg.lm(DATA, "y ~ group", by="gene")
+    with pytest.raises(tg.ArgumentError, match="sample="):
+        fitted.gene_sets(SETS, "group", test=test)
+    assert fitted.gene_sets(SETS, "group", test="overlap").height == 3

@@ -90,6 +90,11 @@ def set_table(
     fitted = [stratum for stratum in strata if not isinstance(stratum, Unfitted)]
     resolved = questions.resolve(fitted, wanted)
     matched = read_sets(sets, pl.concat(stratum.data.genes for stratum in strata))
+    if options.test != "overlap" and options.correlation is None and not dataset.roles.sample:
+        raise ArgumentError(
+            f"{options.test} measures how genes move together, so it must know which rows are of "
+            "the same sample. Fit the model with sample=."
+        )
     remaining = iter(resolved)
     effects = [
         dict.fromkeys(resolved[0]) if isinstance(stratum, Unfitted) else next(remaining)
