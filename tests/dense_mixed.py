@@ -59,6 +59,15 @@ class DenseMixed:
         statistic = estimate @ np.linalg.solve(covariance, estimate) / rank
         return statistic, 2 * rank / spread, ratio ** (1 / rank)
 
+    def allowance(self, rows):
+        """The factor on the variance that is moderated, from Kenward and Roger's adjustment."""
+        products = [self.projection @ pattern for pattern in self.patterns]
+        inverse_information = np.linalg.inv(np.einsum("iab,jba->ij", products, products) / 2)
+        moved = np.array([rows @ self.estimator @ pattern for pattern in self.patterns])
+        added = np.einsum("ij,iqa,jra->qr", inverse_information, moved @ self.projection, moved)
+        share = np.trace(np.linalg.solve(rows @ self.covariance @ rows.T, added)) / len(rows)
+        return max(1, (1 + 2 * share) / 1.05)
+
     def hat_matrix(self):
         """From y to the fitted values with the random effects."""
         return np.eye(len(self.y)) - self.theta[-1] * self.patterns[-1] @ self.projection

@@ -180,6 +180,11 @@ def _answer_together(
             differing = [atom for atom in question.averaged_factors(design) if atom in differing]
         if not differing:
             cautions = checks.of_design(design)
+            if design.formula.random and (fit._fitted[0].status() == Status.TOO_FEW_GROUPS).all():
+                cautions["random"] = (
+                    "Some groups cannot estimate the variances of the random terms. A grouping "
+                    "needs several levels, and more samples than levels."
+                )
             yield question.table(fit, cautions), cautions
             return
     for part in groups.by_levels(differing):

@@ -215,8 +215,9 @@ def _retested(table: pl.DataFrame, scale: Scale, threshold: float) -> tables.Col
         unscaled = old["std_unscaled"] ** 2
         columns = inference.effect_columns(old["estimate"], unscaled, scale, level, threshold)
     else:
-        gain = old["statistic"] * old["df"] * _sigma(table) ** 2
-        if "rss" in old:
+        gain = old.get("sum_of_squares")
+        if gain is None:
+            gain = old["statistic"] * old["df"] * old["sigma"] ** 2
             gain = np.where(np.isnan(gain), old["rss_reduced"] - old["rss"], gain)
         columns = inference.test_columns("anova", gain / scale.variance, old["df"], scale.df)
         del columns["df"]

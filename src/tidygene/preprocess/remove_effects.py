@@ -1,6 +1,6 @@
 """Subtract nuisance terms from the response, for plotting."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,8 +22,9 @@ from tidygene.formula.syntax import Atom
 from tidygene.formula.values import Variables
 from tidygene.models import cautions
 from tidygene.models.analysis import Analysis
-from tidygene.models.linear import least_squares
 from tidygene.models.linear.kernels import LinearModel
+from tidygene.models.linear.least_squares import LeastSquares, centred_effect, least_squares
+from tidygene.models.mixed.fitting import with_random_terms
 from tidygene.parallel import working
 
 
@@ -45,6 +46,8 @@ def remove_effects(
     For plots and clustering; to test, keep the variables in the model instead. The other terms and
     each gene's mean are kept. The response is null for a gene whose missing values confound the
     two. A transformed response, such as ``log2(count + 1)``, becomes a new column of that name.
+    To remove a random term's grouping, such as ``batch`` in ``(1 | batch)``, is to subtract each
+    level's predicted effect, which is shrunken where the level has few samples.
 
     Examples:
         >>> import tidygene as tg
@@ -53,7 +56,13 @@ def remove_effects(
     """
     removed = as_names("remove", remove)
     analysis = Analysis.read(
-        data, parse(formula, functions), by, sample, within, sheet=sheet, weights=weights
+        data,
+        parse(formula, functions, allows_random=True),
+        by,
+        sample,
+        within,
+        sheet=sheet,
+        weights=weights,
     )
     cautions.of_repeats(analysis.dataset)
     response = analysis.formula.response
@@ -64,7 +73,11 @@ def remove_effects(
     checks: list[tuple[pl.DataFrame, FloatArray]] = []
 
     def job(passes: Passes, design: Design) -> rows.RowJob:
-        kernel = partial(_adjusted, design, _atoms(design, removed), response.label)
+        separate = partial(_without_random_terms, design)
+        if design.formula.random:
+            passes, model = with_random_terms(passes, LinearModel(design), checks=True)
+            separate = partial(model.separate, [name.strip("`") for name in removed])
+        kernel = partial(_adjusted, design, _atoms(design, removed), separate, response.label)
         summaries = np.zeros((4, passes.data.genes.height))
         checks.append((passes.data.genes, summaries))
         return passes, kernel, [summaries]
@@ -86,9 +99,10 @@ def remove_effects(
 
 
 def _atoms(design: Design, removed: list[str]) -> list[Atom]:
-    """The atoms to remove, which the design must be able to tell from those to keep."""
+    """The fixed atoms to remove, which the design must be able to tell from those to keep."""
+    random = {name for term in design.formula.random for a in term.atoms for name in a.variables}
     for name in removed:
-        if not names.atoms_of(design, name):
+        if not names.atoms_of(design, name) and name.strip("`") not in random:
             offer = suggestion(name, design.formula.covariates)
             raise DesignError(f"{quote(name)} is not a variable of the formula. {offer}")
     atoms = [atom for name in removed for atom in names.atoms_of(design, name)]
@@ -117,14 +131,28 @@ def _nuisance(
     return difference.transpose(1, 0, 2)
 
 
-def _adjusted(
-    design: Design, removed: list[Atom], label: str, batch: GeneBatch, summaries: FloatArray
-) -> dict[str, FloatArray]:
-    """The response less the removed effects. Also fills in what the warnings need of each gene."""
+def _without_random_terms(design: Design, batch: GeneBatch) -> tuple[LeastSquares, FloatArray]:
     data = LinearModel(design).observe(batch)
-    fit = least_squares.least_squares(design.basis(batch.gene_specific), data)
+    return least_squares(design.basis(batch.gene_specific), data), np.zeros((1, 1))
+
+
+def _adjusted(
+    design: Design,
+    removed: list[Atom],
+    separate: Callable[[GeneBatch], tuple[LeastSquares, FloatArray]],
+    label: str,
+    batch: GeneBatch,
+    summaries: FloatArray,
+) -> dict[str, FloatArray]:
+    """The response less the removed effects. Also fills in what the warnings need of each gene.
+
+    ``separate`` gives the fit of the fixed effects, and the random effects to remove.
+    """
+    data, (fit, random_part) = LinearModel(design).observe(batch), separate(batch)
     nuisance = _nuisance(design, removed, batch.gene_specific, batch.observed)
-    adjusted = batch.y - least_squares.centred_effect(fit, data, nuisance)
+    adjusted = batch.y - centred_effect(fit, data, nuisance)
+    if random_part.any():
+        adjusted -= random_part - data.filled(random_part).sum(axis=0) / data.counts()
     values_lost = (np.isnan(adjusted) & ~np.isnan(batch.y)).sum(axis=0)
     mean = data.means()
     sigma = np.sqrt(np.nansum((batch.y - mean) ** 2, axis=0) / data.counts())

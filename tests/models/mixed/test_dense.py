@@ -11,6 +11,7 @@ from scipy import optimize, stats
 from trial import trial
 
 import tidygene as tg
+from tidygene.engine.prior import estimate_prior
 
 # Each model's random terms, as a grouping and the covariates that have correlated effects in it.
 MODELS = {
@@ -65,7 +66,11 @@ def test_tables_follow_from_the_variances(random, weights):
         assert_values(tidy.filter(gene=gene), expected, rel=1e-6)
         for table, rows in ((anova, np.eye(4)[2:]), (mixed_strata, np.eye(4)[1:])):
             statistic, df, variance = model.test(rows)
-            expected = {"statistic": statistic, "df_residual": df, "sigma_term": variance**0.5}
+            expected = {
+                "statistic": statistic,
+                "df_residual": df,
+                "sum_of_squares": statistic * len(rows) * variance,
+            }
             assert_values(table.filter(gene=gene), expected | {"df": len(rows)})
         expected = {"log_lik": model.log_likelihood(), "statistic": statistic}
         assert_values(glance.filter(gene=gene), expected)
@@ -80,6 +85,24 @@ def test_tables_follow_from_the_variances(random, weights):
             ".std_resid": residuals / np.sqrt(spread),
         }
         assert_values(augment.filter(gene=gene), expected)
+
+
+@pytest.mark.parametrize("random", ["(1 | batch) + (1 | donor)", "(hours | donor)"])
+def test_moderation_pools_each_hypothesis_with_an_allowance_for_few_donors(random):
+    data = trial(12, donors=4, missing=0.2)
+    fit = tg.lm(data, f"{FIXED} + {random}", **KEYS)
+    models = [model for _, model in dense_models(data, fit, MODELS[random])]
+    moderated = fit.moderate()
+    for table, rows in (
+        (moderated.anova(drop="visit"), np.eye(4)[2:]),
+        (moderated.tidy("visit[T.v2]"), np.eye(4)[3:]),
+    ):
+        statistic, df, variance = np.array([model.test(rows) for model in models]).T
+        allowance = np.array([model.allowance(rows) for model in models])
+        assert allowance.max() > 1
+        prior = estimate_prior(variance * allowance, df, unequal=True)
+        statistic *= variance / prior.posterior_variance
+        assert_values(table, {"p_value": stats.f.sf(statistic, len(rows), prior.total_df)}, 1e-5)
 
 
 def highest_likelihood(model, terms, reml):

@@ -124,6 +124,13 @@ def test_calls_that_cannot_take_a_random_term():
     assert fit.anova("~ (1 | donor)").equals(fit.anova("~ 1"))
 
 
+def test_an_expression_warns_and_gives_a_status_where_a_verb_refuses():
+    model = tg.expr.lm("y ~ visit + (1 | sample)")
+    with pytest.warns(tg.TidygeneWarning, match="more samples than levels"):
+        table = trial(3).group_by("gene").agg(model.anova(drop="visit")).unnest("anova")
+    assert table.select("status", "p_value").unique().rows() == [("too_few_groups", None)]
+
+
 def test_a_stratum_with_one_donor_stops_no_other():
     data = trial(3).filter((pl.col("tissue") == "blood") | (DONOR == "d00"))
     with pytest.warns(tg.TidygeneWarning, match="only one level"):

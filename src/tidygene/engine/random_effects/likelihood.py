@@ -84,16 +84,16 @@ class Precision:
         between, dense = product(right, kept), product(remainder[:, :width], kept)
         return cls(design, blocks, left, right, between, dense)
 
-    def quadratic_form(self, vectors: FloatArray) -> FloatArray:
-        """Give v′(Z′PZ)v for the columns of v (genes × random effects × any)."""
-        count = self.design.absorbed
-        absorbed, dense = vectors[:, :count], vectors[:, count:]
-        form = product(absorbed.mT, block_product(self.blocks, absorbed))
-        form -= product(product(absorbed.mT, self.left), product(self.right.mT, absorbed))
-        if self.design.dense_width:
-            between = product(product(absorbed.mT, self.between), dense)
-            form += between + between.mT + product(product(dense.mT, self.dense), dense)
-        return form
+    def times(self, vectors: FloatArray) -> FloatArray:
+        """Give Z′PZv for the columns of v (genes × random effects × any)."""
+        absorbed, dense = np.split(vectors, [self.design.absorbed], axis=1)
+        result = block_product(self.blocks, absorbed)
+        result -= product(self.left, product(self.right.mT, absorbed))
+        if not self.design.dense_width:
+            return result
+        result += product(self.between, dense)
+        of_dense = product(self.between.mT, absorbed) + product(self.dense, dense)
+        return np.concatenate([result, of_dense], axis=1)
 
     def traces(self) -> tuple[FloatArray, FloatArray]:
         """Give tr(PGᵢ) as genes × parameters, and tr(PGᵢPGⱼ) as genes × parameters × parameters."""
@@ -258,7 +258,8 @@ class Likelihood:
         rss = self.rss - inner(self.sums, effects)
         moved = times_patterns(self.design, scores)[:, :, 0]
         shares = product(scores.mT, moved) / rss[:, None, None]
-        curvature = 2 * precision.quadratic_form(moved) / rss[:, None, None] - shares * shares.mT
+        curvature = 2 * product(moved.mT, precision.times(moved)) / rss[:, None, None]
+        curvature -= shares * shares.mT
         return Derivatives(
             deviance=of_determinant.log_determinant + self.df * np.log(rss),
             rounding=32 * EPSILON * self.df * (self.rss / rss + inner(root, root)),

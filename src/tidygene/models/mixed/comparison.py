@@ -24,6 +24,7 @@ class MixedComparison(NamedTuple):
     sum_of_squares: FloatArray
     """Over the hypothesis's variance, this is the Wald statistic."""
     variance: FloatArray
+    variance_to_moderate: FloatArray
     variance_df: FloatArray
     estimate: FloatArray
     """That of the one coefficient that is tested, if it was asked for."""

@@ -24,7 +24,7 @@ def fit_stratum(
 
     Without ``checks``, a variance that no gene can estimate is a status of each, not an error.
     """
-    passes, model = _start(passes, LinearModel(design), checks)
+    passes, model = with_random_terms(passes, LinearModel(design), checks)
     no_pilot = np.zeros((0, 0, passes.data.genes.height))
     if sample_weights:
         model = _with_sample_weights(passes, model, no_pilot)
@@ -41,7 +41,7 @@ def fit_voom_stratum(
 ) -> MixedStratumFit:
     """Fit log CPM, with weights from the trend of the mixed model's own residual σ."""
     response = LogCpm(libraries)
-    passes, model = _start(passes, LinearModel(design, response), checks=True)
+    passes, model = with_random_terms(passes, LinearModel(design, response), checks=True)
     # The trend depends on the samples' weights, and they on it.
     for _ in range(2 if sample_weights else 1):
         pilot = MixedModel(replace(model.fixed, response=response), model.random)
@@ -56,7 +56,10 @@ def fit_voom_stratum(
     return _finish(passes, model, pilot_root)
 
 
-def _start(passes: Passes, fixed: LinearModel, checks: bool) -> tuple[Passes, MixedModel]:
+def with_random_terms(
+    passes: Passes, fixed: LinearModel, checks: bool
+) -> tuple[Passes, MixedModel]:
+    """Add its formula's random terms to a model, and size the passes' batches for them."""
     design = fixed.design
     samples = Samples(design.samples, design.shared, design.probe, passes.specific_variables)
     random = RandomStructure.build(design, samples)

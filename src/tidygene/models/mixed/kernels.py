@@ -4,6 +4,7 @@ The variances are searched for once. Every later kernel is given them, as each g
 With voom it is also given the ``pilot_root`` of the unweighted fit that the weights come from.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -147,8 +148,7 @@ class MixedModel:
     def pilot_values(self, root: FloatArray, batch: GeneBatch, data: Observations) -> FloatArray:
         """Give the fitted values, random effects included, of log CPM without voom's weights."""
         solution = self._prepare(batch, self.fixed.with_noise(data)).solution(root)
-        random_part = solution.random_part()
-        return solution.fixed_part(random_part) + random_part
+        return solution.fitted_values()[0]
 
     def estimates(
         self, contrasts: list[Contrast], batch: GeneBatch, pilot_root: FloatArray, root: FloatArray
@@ -233,9 +233,7 @@ class MixedModel:
         """Give broom's columns, which count the random effects as fitted, and ``.fixed``."""
         fit = self.prepare(batch, pilot_root)
         data, solution = fit.data, fit.solution(root)
-        random_part = solution.random_part()
-        fixed_part = solution.fixed_part(random_part)
-        fitted = fixed_part + random_part
+        fitted, random_part = solution.fitted_values()
         scaled = (data.y - fitted) * np.sqrt(data.precision())
         rank = fit.least_squares.factorization.rank
         columns = broom_columns(data, fitted, scaled, solution.leverages(), variance, rank)
@@ -244,12 +242,19 @@ class MixedModel:
             columns[".weight"] = for_each_gene(data.precision(), len(variance))
         return columns
 
+    def separate(self, names: Sequence[str], batch: GeneBatch) -> tuple[LeastSquares, FloatArray]:
+        """Give the fit of the fixed effects, and the random effects that involve some variables."""
+        solution = self._search(self.prepare(batch))[1]
+        involved = [not each.variables.isdisjoint(names) for each in self.random.components()]
+        part = solution.random_part(involved) if any(involved) else np.zeros(batch.y.shape)
+        return solution.fixed_fit(solution.random_part()), part
+
     def weight_evidence(self, batch: GeneBatch, pilot_root: FloatArray) -> FloatArray:
         """Sum what these genes say about the samples' weights, which scale the residuals alone."""
         fit = self.prepare(batch, pilot_root)
         estimate, solution = self._search(fit)
-        data, random_part = fit.data, solution.random_part()
-        residuals = data.filled(data.y - solution.fixed_part(random_part) - random_part)
+        data = fit.data
+        residuals = data.filled(data.y - solution.fitted_values()[0])
         used = (estimate.status == Status.OK) & (solution.likelihood.df >= 2)
         precision = np.where(used, 1 / solution.residual_variance, 0)
         leverages = np.where(used, solution.leverages(), 0)

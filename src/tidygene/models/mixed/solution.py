@@ -9,12 +9,19 @@ The hypothesis has a variance of its own, v = (det C / det C₀)^(1/q), on those
 place of a linear model's residual variance: the statistic is a sum of squares over q·v, and it is
 v that is moderated.
 
+C takes the variances as known. Estimating them adds about Λ = Σ Wᵢⱼ·(EᵢJ)′Z′PZ(EⱼJ) to the true
+covariance, and takes as much from its estimate (Kackar and Harville 1984). Λ is zero in a balanced
+design, and a few df cover it in any other, but a prior's added df would not. So the variance that
+is moderated is v·max(1, (1 + 2·tr(C⁻¹Λ)/q)/1.05), which is v itself unless donors are very few.
+
 ν does not depend on how θ is expressed. With θ = (log σ², γ), M is the identity for log σ², and
 ∂C/∂γᵢ = σ²J′EᵢJ, where J = a − N(N + Γ⁻¹)⁻¹a, in the notation of ``engine.random_effects``.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +34,17 @@ from tidygene.engine.random_effects.equations import (
     dense_columns,
     factor,
 )
-from tidygene.engine.random_effects.likelihood import Likelihood, Precision, information, patterns
+from tidygene.engine.random_effects.likelihood import (
+    Likelihood,
+    Precision,
+    information,
+    patterns,
+    times_patterns,
+)
 from tidygene.engine.random_effects.stacks import genes_first, inner, invert, product
-from tidygene.models.linear.least_squares import LeastSquares
+from tidygene.models.linear.least_squares import LeastSquares, fitted_values
+
+_NEGLIGIBLE = 1.05
 
 
 class Effects(NamedTuple):
@@ -40,6 +55,7 @@ class Effects(NamedTuple):
     """C₀."""
     variance: FloatArray
     """v, so that the squared standard error is v·C₀."""
+    variance_to_moderate: FloatArray
     df: FloatArray
 
 
@@ -52,6 +68,7 @@ class JointTest(NamedTuple):
     """The Wald statistic times v."""
     variance: FloatArray
     """v."""
+    variance_to_moderate: FloatArray
     df: FloatArray
 
 
@@ -81,9 +98,13 @@ class Solution:
         return self.rss / self.likelihood.df
 
     @cached_property
+    def _precision(self) -> Precision:
+        return Precision.of(self.equations)
+
+    @cached_property
     def uncertainty(self) -> "Uncertainty":
         """How well the variances are known."""
-        single, double = Precision.of(self.equations).traces()
+        single, double = self._precision.traces()
         df = self.likelihood.df
         inverse = invert(information(single, double, df), np.zeros((1, single.shape[1])))[0]
         return Uncertainty(self.residual_variance, df, single / df[:, None], inverse)
@@ -106,10 +127,13 @@ class Solution:
         known = self.uncertainty
         centred = np.array(changes) / covariance - known.traces.T[:, None]
         spread = np.einsum("ikg,gij,jkg->kg", centred, known.inverse_information, centred)
+        variance = known.variance * covariance / unscaled
+        added = self._added_variances(scores, scores, known).T / covariance
         effects = Effects(
             estimate=estimate - product(sums.mT, self.random_effects)[:, :, 0].T,
             unscaled_variance=unscaled,
-            variance=known.variance * covariance / unscaled,
+            variance=variance,
+            variance_to_moderate=variance * _allowance(added),
             df=1 / (1 / known.df + spread),
         )
         return effects, centred
@@ -138,23 +162,46 @@ class Solution:
         products = np.einsum("igab,jgba->gij", centred, centred)
         rank = used.sum(axis=1)
         inflation = np.exp(np.log(pivots).sum(axis=1) / rank)
+        added = self._added_variances(scores, product(scores, inverse), known).sum(axis=1) / rank
         return JointTest(
             rank=rank,
             sum_of_squares=inner(estimate, product(inverse, estimate)) * inflation,
             variance=known.variance * inflation,
+            variance_to_moderate=known.variance * inflation * _allowance(added),
             df=1 / (1 / known.df + inner(known.inverse_information, products) / rank),
         )
 
-    def random_part(self) -> FloatArray:
-        """Give Zû, as samples × genes."""
-        return self.likelihood.design.expand(np.ascontiguousarray(self.random_effects[:, :, 0].T))
+    def _added_variances(
+        self, scores: FloatArray, others: FloatArray, known: "Uncertainty"
+    ) -> FloatArray:
+        """Give Λ between each column of J in ``scores`` and that in ``others``, as genes × k."""
+        moved = times_patterns(self.likelihood.design, scores)
+        pulled = self._precision.times(moved.reshape(*scores.shape[:2], -1)).reshape(moved.shape)
+        added = np.zeros((len(scores), scores.shape[2]))
+        for i, pattern in enumerate(patterns(self.likelihood.design)):
+            for a, b in pattern:
+                forms = np.einsum("grk,grkj->gkj", others[:, b.rows], pulled[:, a.rows])
+                added += np.einsum("gkj,gj->gk", forms, known.inverse_information[:, i])
+        return 2 * added
 
-    def fixed_part(self, random_part: FloatArray) -> FloatArray:
-        """Give Xβ at every sample, observed or not, without any offset."""
+    def random_part(self, effects: Sequence[bool] | None = None) -> FloatArray:
+        """Give Zû as samples × genes, with all the effects or only those that are marked."""
+        design = self.likelihood.design
+        if effects is not None:
+            design = replace(design, effects=list(compress(design.effects, effects)))
+        return design.expand(np.ascontiguousarray(self.random_effects[:, :, 0].T))
+
+    def fixed_fit(self, random_part: FloatArray) -> LeastSquares:
+        """Give the fixed effects, which are those of least squares on y − Zû."""
         fit = self.least_squares
-        basis = fit.factorization.basis
-        taken = fit.factorization.solve(basis.project(fit.factorization.weigh(random_part)))
-        return basis.expand(fit.parameters - taken) + fit.shift
+        taken, _ = fit.factorization.estimate(random_part)
+        y, parameters = fit.y - random_part, fit.parameters - taken
+        return LeastSquares(fit.factorization, parameters, fit.shift, y, fit.explained)
+
+    def fitted_values(self) -> tuple[FloatArray, FloatArray]:
+        """Give Xβ + Zû and Zû at every sample, observed or not, without any offset."""
+        random_part = self.random_part()
+        return fitted_values(self.fixed_fit(random_part)) + random_part, random_part
 
     def leverages(self) -> FloatArray:
         """Give the slope of each fitted value, random effects included, in its own observation."""
@@ -176,6 +223,11 @@ class Solution:
         total += np.einsum("gnt,gnt->gn", product(dense, equations.dense_inverse), dense)
         # X is among the dense columns only if some effects are absorbed.
         return fixed.weigh(total.T) + (0 if absorbed else fixed.leverages())
+
+
+def _allowance(added: FloatArray) -> FloatArray:
+    """Give the factor for v, from the share that estimating the variances adds to C."""
+    return np.maximum((1 + 2 * added) / _NEGLIGIBLE, 1)
 
 
 class Uncertainty(NamedTuple):

@@ -38,7 +38,7 @@ class MixedStratumFit(GaussianStratumFit):
     """Each gene's variances by REML. Once moderated, every hypothesis gets a prior of its own."""
 
     schema = ResultSchema(
-        tests=("sigma_term",),
+        tests=("sum_of_squares", "sigma_term"),
         glance=("sigma",),
         carried_by_effects=("sigma_term", "df_residual", "std_unscaled", "conf_level"),
         carried_by_anova=("mean_expression",),
@@ -62,14 +62,17 @@ class MixedStratumFit(GaussianStratumFit):
             summary.residual_variance, summary.residual_variance_df, summary.status
         )
 
-    def scale(self, variance: FloatArray, df: FloatArray) -> Scale:
-        """Give what hypotheses are tested against, from their variances (hypotheses × genes)."""
-        rows = [self._of_hypothesis(*row).scale() for row in zip(variance, df, strict=True)]
+    def _scale(self, tested: Effects | MixedComparison, df: FloatArray) -> Scale:
+        """Give what each hypothesis is tested against, as hypotheses × genes."""
+        rows = [variances.scale() for variances in self._of_hypotheses(tested, df)]
         return Scale(*map(np.array, zip(*rows, strict=True)))
 
-    def _of_hypothesis(self, variance: FloatArray, df: FloatArray) -> Variances:
-        own = _variances(variance, df, self.summary.status)
-        return own.moderate(self.covariate, self.robust, unequal=True) if self.moderated else own
+    def _of_hypotheses(self, tested: Effects | MixedComparison, df: FloatArray) -> list[Variances]:
+        variance = tested.variance_to_moderate if self.moderated else tested.variance
+        rows = [_variances(*row, self.summary.status) for row in zip(variance, df, strict=True)]
+        if self.moderated:
+            return [row.moderate(self.covariate, self.robust, unequal=True) for row in rows]
+        return rows
 
     def _estimates(self, contrasts: list[Contrast]) -> Effects:
         summary, labels = self.summary, [contrast.coefficient for contrast in contrasts]
@@ -80,12 +83,10 @@ class MixedStratumFit(GaussianStratumFit):
         return Effects(*(array[rows] for array in summary.coefficients))
 
     def residuals(self, contrast: Contrast) -> Residuals:
-        _, _, variance, df = self._estimates([contrast])
-        kernel, arrays = (
-            partial(self.mixed.residuals, contrast),
-            (self.pilot_root, self.summary.root),
-        )
-        return Residuals(self._of_hypothesis(variance[0], df[0]), kernel, arrays)
+        effects = self._estimates([contrast])
+        (variances,) = self._of_hypotheses(effects, effects.df)
+        kernel = partial(self.mixed.residuals, contrast)
+        return Residuals(variances, kernel, (self.pilot_root, self.summary.root))
 
     def carried(self) -> Columns:
         return {"mean_expression": self.summary.mean}
@@ -93,8 +94,9 @@ class MixedStratumFit(GaussianStratumFit):
     def effects(self, contrasts: list[Contrast], options: Options) -> Columns:
         if options.log_odds:
             raise ArgumentError("log_odds is for linear models without random terms.")
-        estimate, unscaled, variance, df = self._estimates(contrasts)
-        summary, scale = self.summary, self.scale(variance, df)
+        summary, effects = self.summary, self._estimates(contrasts)
+        estimate, unscaled = effects.estimate, effects.unscaled_variance
+        scale = self._scale(effects, effects.df)
         columns = inference.effect_columns(
             estimate, unscaled, scale, options.conf_level, options.threshold
         )
@@ -106,7 +108,8 @@ class MixedStratumFit(GaussianStratumFit):
             columns["log2_conf_high"] = columns["conf_high"]
         if options.unscaled:
             columns["std_unscaled"] = np.sqrt(unscaled)
-            columns["sigma_term"], columns["df_residual"] = np.sqrt(scale.variance), scale.df
+            columns["sigma_term"] = np.sqrt(effects.variance_to_moderate)
+            columns["df_residual"] = scale.df
         return columns
 
     def predictions(
@@ -128,7 +131,9 @@ class MixedStratumFit(GaussianStratumFit):
         summary, kernel = self.summary, partial(self.mixed.compare, hypotheses, test)
         comparison = self.passes.map(kernel, self.pilot_root, summary.root, summary.status)
         columns = self._test(comparison, test)
-        columns["sigma_term"] = np.sqrt(np.where(summary.status, np.nan, comparison.variance))
+        known = (summary.status == Status.OK) & (comparison.df > 0)
+        columns["sum_of_squares"] = np.where(known, comparison.sum_of_squares, np.nan)
+        columns["sigma_term"] = np.where(known, np.sqrt(comparison.variance_to_moderate), np.nan)
         if self.model.response.is_log_cpm:
             empty = summary.status == Status.ALL_ZERO
             columns["log2_fold_change"] = np.where(empty, np.nan, comparison.estimate)
@@ -138,7 +143,7 @@ class MixedStratumFit(GaussianStratumFit):
         # Likelihoods are compared as they are: there is no one variance in them to moderate.
         by_likelihood = test in ("lrt", "score")
         fit = replace(self, moderated=None) if by_likelihood else self
-        scale = fit.scale(comparison.variance, comparison.variance_df)
+        scale = fit._scale(comparison, comparison.variance_df)
         chi_square, status = comparison.sum_of_squares / scale.variance, scale.status
         if by_likelihood:
             chi_square = comparison.chi_square
@@ -178,8 +183,8 @@ class MixedStratumFit(GaussianStratumFit):
         }
         if any(component.correlated_with is not None for component in components):
             correlation = np.full(variance.shape, np.nan)
-            for i, (_, _, j) in enumerate(components):
-                if j is not None:
+            for i, component in enumerate(components):
+                if (j := component.correlated_with) is not None:
                     correlation[i] = summary.covariance[i, j] / np.sqrt(variance[i] * variance[j])
             columns["correlation"] = np.clip(correlation, -1, 1)
         known = summary.status == Status.OK

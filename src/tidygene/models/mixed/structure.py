@@ -28,6 +28,8 @@ class Component(NamedTuple):
     label: str
     """The grouping, such as ``donor``, or for a slope ``donor: hours``."""
     term: RandomTerm
+    variables: frozenset[str]
+    """The columns that the effect and its grouping read."""
     correlated_with: int | None
     """For each but the first of some correlated effects, the position of that first one."""
 
@@ -69,9 +71,9 @@ class RandomStructure:
             grouping, first = term_label(term.grouping), len(found)
             for effect, label in zip(design.terms, design.labels, strict=True):
                 partner = first if term.correlated and len(found) > first else None
-                found.append(
-                    Component(f"{grouping}: {label}" if effect else grouping, term, partner)
-                )
+                name = f"{grouping}: {label}" if effect else grouping
+                read = frozenset(v for atom in (*effect, *term.grouping) for v in atom.variables)
+                found.append(Component(name, term, read, partner))
         return found
 
     def columns(self, gene_specific: Variables) -> list[GroupedColumns]:
