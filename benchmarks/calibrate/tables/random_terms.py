@@ -26,8 +26,8 @@ def vac18(split):
     yield "`vac18`", fit.moderate().anova(drop="group")
 
 
-def tuberculosis(split):
-    formula = "count ~ treatment + group + (1 | individual)"
+def tuberculosis(split, people="(1 | individual)"):
+    formula = f"count ~ treatment + group + {people}"
     fit = tg.voom(split.expressed(formula), formula, **KEYS)
     yield "`tuberculosis`", fit.moderate().anova(drop="group")
 
@@ -66,8 +66,12 @@ def rows(splits):
         if study is counts:
             draws["Between 4 and 4, unbalanced"] = partial(apart, 4, unbalanced=True)
         draws["Between three groups of 3"] = partial(apart, 3, groups="abc")
-        draws |= {f"Within {size} people": partial(dealt, size) for size in (3, 6)}
+        draws |= {f"Within {size} people": partial(dealt, size) for size in (3, 4, 6)}
         draws["Three groups within 6"] = partial(dealt, 6, groups="abc")
         for comparison, draw in draws.items():
             for row in measure(draw, test, splits):
                 yield {"Study": row.pop("Test"), "Comparison": comparison} | row
+    # Three people leave one residual df, which moderation cannot make up for in any model.
+    draw = partial(within, counts, "individual", "treatment", 3)
+    for row in measure(draw, partial(tuberculosis, people="individual"), splits):
+        yield {"Study": row.pop("Test"), "Comparison": "Within 3 people, as a fixed term"} | row
