@@ -23,6 +23,8 @@ _HOLDS_GIL = 500
 def matmul(a: FloatArray, b: FloatArray) -> FloatArray:
     """``a @ b`` for two matrices, on this thread."""
     (rows, inner), genes = a.shape, b.shape[1]
+    if inner == 1:  # numpy's ``@`` is ten times slower than broadcasting for an outer product.
+        return a * b
     most = ONE_THREAD if rows * genes > 1 else _ONE_THREAD_DOT
     if rows * inner * genes <= most:
         return a @ b if rows * genes > _HOLDS_GIL else np.dot(a, b)
