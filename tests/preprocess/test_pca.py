@@ -27,7 +27,7 @@ def test_only_the_samples_own_columns_are_kept(scores):
     assert scores.select(variables).equals(arrays().filter(GENE == 0).select(variables))
 
 
-@pytest.mark.parametrize(("genes", "samples", "exist"), [(50, 4, 3), (2, 20, 2)])
+@pytest.mark.parametrize(("genes", "samples", "exist"), [(50, 4, 3), (2, 20, 2), (4, 300, 4)])
 def test_all_the_components_that_exist_give_back_the_distances(genes, samples, exist):
     data = tg.datasets.simulate(genes, samples)
     table = tg.pca(data, "expression", genes=None, **KEYS)
@@ -38,6 +38,14 @@ def test_all_the_components_that_exist_give_back_the_distances(genes, samples, e
     np.testing.assert_allclose(
         *(np.linalg.norm(x - x[0], axis=1) for x in (points, values)), atol=1e-10
     )
+
+
+def test_many_samples_and_genes_are_multiplied_in_pieces():
+    data = tg.datasets.simulate(2000, 150)
+    values = data["expression"].to_numpy().reshape(2000, 150)
+    squares = np.linalg.svdvals(values - values.mean(axis=1, keepdims=True)) ** 2
+    shares = tg.pca(data, "expression", genes=None, **KEYS).select(cs.ends_with("_share")).row(0)
+    assert shares == pytest.approx(squares[:5] / squares.sum())
 
 
 def test_a_sample_with_many_gaps_stays_with_its_group():

@@ -7,7 +7,7 @@ import numpy as np
 from tidygene.engine.arrays import FloatArray, matmul
 from tidygene.parallel import on_threads
 
-_BLOCK_CELLS = 250_000
+_BLOCK_CELLS, _STRIP = 250_000, 128
 _ROUNDING = 1e-10  # an eigenvalue this small beside the largest is zero
 _FILLING_RANK, _FILLING_STEPS, _FILLING_TOLERANCE = 5, 100, 1e-4
 
@@ -22,10 +22,21 @@ class Components(NamedTuple):
 
 
 def cross_products(rows: FloatArray) -> FloatArray:
-    """The inner product of each pair of rows."""
+    """Give the inner product of each pair of rows."""
     step = max(_BLOCK_CELLS // len(rows), len(rows))
     blocks = [rows[:, start : start + step] for start in range(0, rows.shape[1], step)]
-    products: FloatArray = np.sum(on_threads(lambda block: matmul(block, block.T), blocks), axis=0)
+    upper = np.triu(np.sum(on_threads(_upper_products, blocks), axis=0))
+    products: FloatArray = upper + np.triu(upper, 1).T
+    return products
+
+
+def _upper_products(rows: FloatArray) -> FloatArray:
+    """Give the inner products on and above the diagonal, from strips that fit the cache."""
+    products, width = np.zeros((len(rows), len(rows))), _BLOCK_CELLS // min(len(rows), 1000)
+    for start in range(0, rows.shape[1], width):
+        part = rows[:, start : start + width]
+        for top in range(0, len(rows), _STRIP):
+            products[top : top + _STRIP, top:] += matmul(part[top : top + _STRIP], part[top:].T)
     return products
 
 

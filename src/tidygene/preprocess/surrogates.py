@@ -65,14 +65,17 @@ def count_factors(expression: Expression, design: FloatArray) -> int:
     ``design`` has orthonormal columns, which span the intercept.
     """
     samples = len(design)
-    df_residual, projection = samples - design.shape[1], np.eye(samples) - matmul(design, design.T)
+    df_residual = samples - design.shape[1]
     residuals = np.ascontiguousarray(expression.regress(design).residuals.T)
     if df_residual < 2 or abs(residuals).max() <= np.sqrt(EPSILON) * abs(expression.values).max():
         return 0
     observed = None if expression.observed is None else expression.observed.T.copy() > 0
 
     def shares(by_gene: FloatArray) -> FloatArray:
-        products = matmul(projection, matmul(cross_products(by_gene.T), projection))
+        # Permuted residuals are no longer orthogonal to the design, so it is taken out again.
+        products = cross_products(by_gene.T)
+        products -= matmul(design, matmul(design.T, products))
+        products -= matmul(matmul(products, design), design.T)
         eigenvalues = np.linalg.eigvalsh(products)[::-1]
         leading: FloatArray = eigenvalues[: df_residual - 1] / eigenvalues.sum()
         return leading
