@@ -53,7 +53,7 @@ class Tests(Question):
 
     def table(self, fit: Fit[Any], cautions: Cautions) -> pl.DataFrame:
         (stratum,), hypotheses = fit._fitted, self.hypotheses(fit, cautions)
-        if self.test != "anova" and stratum.is_small_for_chi_square():
+        if self.test != "anova" and stratum.is_small_for_chi_square(hypotheses):
             cautions["liberal"] = (
                 f"With under 10 residual df, the chi-square reference of {self.test}() is liberal: "
                 "it gives too many small p-values. anova() corrects for that."

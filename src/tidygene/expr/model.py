@@ -58,6 +58,13 @@ class Model:
         dtype = structs.glance_dtype(self._model.family.schema)
         return self._aggregate("glance", asked.Glance(), dtype)
 
+    def variance_components(self) -> pl.Expr:
+        """A list of structs, one for each source of variance, for a formula with random terms."""
+        if not self._model.formula.random:
+            raise DesignError(f"{quote(self._model.formula.text)} has no random term.")
+        dtype = pl.List(structs.component_dtype())
+        return self._aggregate("variance_components", asked.VarianceComponents(), dtype)
+
     def anova(
         self, reduced: str | None = None, *, drop: Names = None, contrasts: Contrasts | None = None
     ) -> pl.Expr:

@@ -22,6 +22,7 @@ from tidygene.expr.level_search import may_be_factor
 from tidygene.formula.functions import POOLING_FUNCTIONS
 from tidygene.formula.parse import Formula
 from tidygene.formula.syntax import Atom, function_of, variables_in
+from tidygene.models.mixed.fit import MixedFit
 from tidygene.results import tables
 from tidygene.results.fit import Fit
 
@@ -80,6 +81,14 @@ class Glance(Question):
         is_ok = is_whole & (columns["status"] == Status.NOT_ESTIMABLE)
         columns["status"] = np.where(is_ok, int(Status.OK), columns["status"])
         return tables.gene_table(stratum.data, None, columns)
+
+
+class VarianceComponents(Question):
+    """The sources of variance in a mixed model."""
+
+    def table(self, fit: Fit[Any], cautions: Cautions) -> pl.DataFrame:
+        assert isinstance(fit, MixedFit)
+        return fit.variance_components()
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _GLANCE = "statistic p_value df log_lik aic bic deviance df_residual nobs mean_e
 
 
 def _struct(names: Iterable[str], integers: Iterable[str]) -> pl.Struct:
-    types: dict[str, Any] = {"term": pl.String, "status": STATUS}
+    types: dict[str, Any] = {"term": pl.String, "component": pl.String, "status": STATUS}
     types |= dict.fromkeys(integers, pl.Int64)
     return pl.Struct({name: types.get(name, pl.Float64) for name in names})
 
@@ -42,6 +42,11 @@ def test_dtype(schema: ResultSchema, test: Test) -> pl.Struct:
     """Give the fields of one test."""
     carried = schema.carried_by_anova if test == "anova" else ()
     return _struct([*_TEST.split(), *schema.tests, *carried], ["df"])
+
+
+def component_dtype() -> pl.Struct:
+    """Give the fields of one variance component."""
+    return _struct(["component", "variance", "share", "correlation", "status"], [])
 
 
 def glance_dtype(schema: ResultSchema) -> pl.Struct:

@@ -343,7 +343,8 @@ class Fit(Generic[S]):
         check_choice("adjust", adjust, ADJUSTMENTS)
         strata = self._fitted
         asked = questions.in_each(strata, partial(questions.hypotheses, self._dataset, tested))
-        if test != "anova" and any(stratum.is_small_for_chi_square() for stratum in strata):
+        pairs = zip(strata, asked, strict=True)
+        if test != "anova" and any(s.is_small_for_chi_square(found or []) for s, found in pairs):
             warn(
                 f"With under 10 residual df, the chi-square reference of {test}() is liberal: it "
                 "gives too many small p-values. anova() corrects for that."

@@ -184,6 +184,6 @@ class StratumFit(ABC):
         """Give the schema's carried columns, apart from those that `effects` gives."""
         return {}
 
-    def is_small_for_chi_square(self) -> bool:
+    def is_small_for_chi_square(self, hypotheses: list[Hypothesis]) -> bool:
         """Say whether there are so few residual df that chi-square tests deserve a warning."""
         return False

@@ -122,11 +122,11 @@ def highest_likelihood(model, terms, reml):
 
 
 @pytest.mark.parametrize("random", ["(1 | batch) + (1 | donor)", "(hours | donor)"])
+@pytest.mark.filterwarnings("ignore:With under 10 residual df")
 def test_the_likelihoods_are_maximised(random):
     data, terms = trial(2, donors=6, seed=1, missing=0.1), MODELS[random]
     fit = tg.lm(data, f"{FIXED} + {random}", weights="w", **KEYS)
-    with pytest.warns(tg.TidygeneWarning, match="liberal"):
-        lrt, score = fit.lrt(drop="visit"), fit.score(drop="visit")
+    lrt, score = fit.lrt(drop="visit"), fit.score(drop="visit")
     for gene, model in dense_models(data, fit, terms, "w"):
         best = highest_likelihood(model, terms, reml=True)
         assert model.log_likelihood() == pytest.approx(best, abs=1e-6)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 import pytest
-from agreement import KEYS, assert_agree, assert_same, assert_values
+from agreement import ITERATIVE, KEYS, assert_agree, assert_same, assert_values
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from trial import trial
@@ -123,6 +123,8 @@ def test_expressions_equal_the_verbs_whichever_genes_they_are_given(random):
     for name in ("tidy", "anova"):
         table = moderated.select("gene", name).explode(name).unnest(name)
         assert_same(table, getattr(fit.moderate(trend=True, robust=True), name)(), 1e-5)
+    parts = data.group_by("gene").agg(c=model.variance_components()).explode("c").unnest("c")
+    assert_agree(parts, fit.variance_components(), **ITERATIVE)
     one = data.filter(gene="g0001").group_by("gene").agg(tidy=model.tidy())
     everyone = nested.filter(gene="g0001").select("gene", "tidy")
     assert_same(*(each.explode("tidy").unnest("tidy") for each in (one, everyone)), 1e-6)

@@ -131,6 +131,13 @@ def test_an_expression_warns_and_gives_a_status_where_a_verb_refuses():
     assert table.select("status", "p_value").unique().rows() == [("too_few_groups", None)]
 
 
+def test_chi_square_tests_warn_only_of_hypotheses_with_few_df():
+    fit = tg.lm(trial(3, donors=6), "y ~ arm + visit + (1 | donor)", **KEYS)
+    assert fit.lrt(drop="visit")["df_residual"].min() > 10
+    with pytest.warns(tg.TidygeneWarning, match="liberal"):
+        fit.lrt(drop="arm")
+
+
 def test_a_stratum_with_one_donor_stops_no_other():
     data = trial(3).filter((pl.col("tissue") == "blood") | (DONOR == "d00"))
     with pytest.warns(tg.TidygeneWarning, match="only one level"):

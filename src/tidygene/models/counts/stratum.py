@@ -246,7 +246,7 @@ class CountStratumFit(StratumFit):
         shared = {"dispersion": self.shared.dispersion, "quasi_scale": float(self.shared.scale)}
         return super().prior_row() | shared
 
-    def is_small_for_chi_square(self) -> bool:
+    def is_small_for_chi_square(self, hypotheses: list[Hypothesis]) -> bool:
         df = (self.summary.nobs - self.summary.rank)[self.summary.nobs > self.summary.rank]
         return self.model.mode == "per_gene" and len(df) > 0 and bool(np.median(df) < 10)
 

@@ -12,6 +12,8 @@ from tidygene.engine.arrays import FloatArray, IntArray
 from tidygene.errors import how_many, listing, quote, span
 from tidygene.models.linear.charts import mean_variance
 from tidygene.models.linear.kernels import LinearModel
+from tidygene.results import inference
+from tidygene.results.inference import Options, Scale
 from tidygene.results.moderation import Variances, describe_priors
 from tidygene.results.protocol import (
     Description,
@@ -52,6 +54,23 @@ class GaussianStratumFit(StratumFit):
         """Say whether the observations differ in precision."""
         model, given = self.model, self.passes.reader.weights is not None
         return given or model.response.is_log_cpm or model.sample_weights is not None
+
+    def _effect_columns(
+        self, estimate: FloatArray, variance: FloatArray, scale: Scale, options: Options
+    ) -> Columns:
+        """Test estimates with these unscaled variances, as the columns of ``tidy``."""
+        columns = inference.effect_columns(
+            estimate, variance, scale, options.conf_level, options.threshold
+        )
+        columns["mean_expression"], columns["nobs"] = self.summary.mean, self.summary.nobs
+        columns["status"] = inference.unless_estimable(scale.status, ~(variance > 0))
+        if self.model.response.is_log_cpm:
+            columns["log2_fold_change"] = estimate
+            columns["log2_conf_low"] = columns["conf_low"]
+            columns["log2_conf_high"] = columns["conf_high"]
+        if options.unscaled:
+            columns["std_unscaled"] = np.sqrt(variance)
+        return columns
 
     def display(self) -> Display:
         response = self.model.response

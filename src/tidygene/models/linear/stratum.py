@@ -64,17 +64,7 @@ class LinearStratumFit(GaussianStratumFit):
         elif labels != self.design.labels:
             rows = [self.design.labels.index(str(label)) for label in labels]
             estimate, variance = estimate[rows], variance[rows]
-        columns = inference.effect_columns(
-            estimate, variance, scale, options.conf_level, options.threshold
-        )
-        columns["mean_expression"], columns["nobs"] = summary.mean, summary.nobs
-        columns["status"] = inference.unless_estimable(scale.status, ~(variance > 0))
-        if self.model.response.is_log_cpm:
-            columns["log2_fold_change"] = estimate
-            columns["log2_conf_low"] = columns["conf_low"]
-            columns["log2_conf_high"] = columns["conf_high"]
-        if options.unscaled:
-            columns["std_unscaled"] = np.sqrt(variance)
+        columns = self._effect_columns(estimate, variance, scale, options)
         if options.log_odds:
             columns["log_odds"] = self._log_odds(estimate / columns["std_error"], variance)
         return columns

@@ -94,20 +94,10 @@ class MixedStratumFit(GaussianStratumFit):
     def effects(self, contrasts: list[Contrast], options: Options) -> Columns:
         if options.log_odds:
             raise ArgumentError("log_odds is for linear models without random terms.")
-        summary, effects = self.summary, self._estimates(contrasts)
-        estimate, unscaled = effects.estimate, effects.unscaled_variance
+        effects = self._estimates(contrasts)
         scale = self._scale(effects, effects.df)
-        columns = inference.effect_columns(
-            estimate, unscaled, scale, options.conf_level, options.threshold
-        )
-        columns["mean_expression"], columns["nobs"] = summary.mean, summary.nobs
-        columns["status"] = inference.unless_estimable(scale.status, ~(unscaled > 0))
-        if self.model.response.is_log_cpm:
-            columns["log2_fold_change"] = estimate
-            columns["log2_conf_low"] = columns["conf_low"]
-            columns["log2_conf_high"] = columns["conf_high"]
+        columns = self._effect_columns(effects.estimate, effects.unscaled_variance, scale, options)
         if options.unscaled:
-            columns["std_unscaled"] = np.sqrt(unscaled)
             columns["sigma_term"] = np.sqrt(effects.variance_to_moderate)
             columns["df_residual"] = scale.df
         return columns
@@ -199,9 +189,12 @@ class MixedStratumFit(GaussianStratumFit):
         arrays = (self.pilot_root, summary.root, variance)
         return Diagnostics(names, partial(self.mixed.diagnostics, weighted), arrays)
 
-    def is_small_for_chi_square(self) -> bool:
+    def is_small_for_chi_square(self, hypotheses: list[Hypothesis]) -> bool:
         usable = self.summary.status == Status.OK
-        df = self.summary.coefficients.df[list(map(bool, self.design.terms))][:, usable]
+        # A hypothesis has about the df of its terms' coefficients. A contrast may be of any term.
+        dropped = {t for h in hypotheses for t in h.larger.terms if t not in h.smaller.terms}
+        tested = [term in dropped if dropped else bool(term) for term in self.design.terms]
+        df = self.summary.coefficients.df[tested][:, usable]
         return bool(((df < _FEWEST_FOR_CHI_SQUARE).sum(axis=1) > usable.sum() / 2).any())
 
     @classmethod
