@@ -57,8 +57,12 @@ def quote(value: object) -> str:
     """A value as a message shows it: text in quotes, so that spaces can be seen."""
     if isinstance(value, tuple):
         return quote(value[0]) if len(value) == 1 else f"({', '.join(map(quote, value))})"
-    text = f'"{value}"' if isinstance(value, str) else str(value)
-    return text if len(text) <= 120 else f"{text[:117]}..."
+    return shortened(f'"{value}"' if isinstance(value, str) else str(value), 120)
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut text to at most this many characters, of which the last three are then dots."""
+    return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
 def listing(values: Collection[object], most: int = 5) -> str:

@@ -14,7 +14,7 @@ from tidygene.data.roles import pick
 from tidygene.data.stratum import Part
 from tidygene.engine.arrays import BoolArray, IntArray
 
-Piece = TypeVar("Piece")
+RowsPiece = TypeVar("RowsPiece")
 
 
 class InputRows(Protocol):
@@ -26,7 +26,7 @@ class InputRows(Protocol):
     def of_genes(self, chosen: Iterable[tuple[Part, BoolArray]]) -> pl.DataFrame:
         """Give the rows, in their order, of the genes that are chosen in each part."""
 
-    def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
+    def in_batches(self, pieces: Iterable[RowsPiece]) -> Iterator[Iterable[RowsPiece]]:
         """Group the pieces whose rows can be in memory together."""
 
 
@@ -49,7 +49,7 @@ class ScannedRows:
                     frames.append(pick(located.frame, self.columns).filter(kept))
         return pl.concat(frames)[np.argsort(np.concatenate(numbers), kind="stable")]
 
-    def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
+    def in_batches(self, pieces: Iterable[RowsPiece]) -> Iterator[Iterable[RowsPiece]]:
         return ([piece] for piece in pieces)
 
 
@@ -75,7 +75,7 @@ class FrameRows:
     def _whole(self) -> pl.DataFrame:
         return self.frame
 
-    def in_batches(self, pieces: Iterable[Piece]) -> Iterator[Iterable[Piece]]:
+    def in_batches(self, pieces: Iterable[RowsPiece]) -> Iterator[Iterable[RowsPiece]]:
         yield pieces
 
 

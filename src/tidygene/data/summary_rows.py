@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from tidygene.data.text import is_text
 from tidygene.errors import DataError, counted, listing
 
 # Those of HTSeq, DEXSeq and STAR. Early HTSeq has no underscores, and R may put an X before them.
@@ -14,7 +15,7 @@ _UNASSIGNED = (
 
 def refuse_summary_rows(ids: pl.Series, table: str) -> None:
     """Refuse gene IDs such as ``__no_feature``. ``table`` is the name of the user's argument."""
-    if ids.dtype not in (pl.String, pl.Categorical, pl.Enum):
+    if not is_text(ids):
         return
     names = ids.alias("id").cast(pl.String)
     found = names.filter(names.str.contains(_UNASSIGNED)).unique(maintain_order=True).to_list()

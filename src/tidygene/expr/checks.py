@@ -25,6 +25,7 @@ from tidygene.formula.evaluate import evaluate
 from tidygene.formula.functions import numbers
 from tidygene.formula.parse import Formula
 from tidygene.formula.values import level_label, sorted_levels
+from tidygene.models.cautions import outcome_of_confounding
 
 Cautions = dict[str, str]
 """Warnings, by kind."""
@@ -132,13 +133,9 @@ def of_design(design: GroupDesign) -> Cautions:
     cautions = {}
     equations = [each for each in design.dependencies() if not each.endswith("0 in every sample")]
     if equations:
-        outcome = (
-            "The later columns are dropped, as in R, so the others include their effects."
-            if design.drops
-            else "What their rows cannot separate is null."
-        )
         cautions["confounded"] = (
-            f"Terms are confounded in some groups. In one: {'; '.join(equations[:3])}. {outcome}"
+            f"Terms are confounded in some groups. In one: {'; '.join(equations[:3])}. "
+            + outcome_of_confounding(design)
         )
     if design.shared_basis.rank >= design.samples:
         cautions["replication"] = (

@@ -11,6 +11,7 @@ import numpy as np
 
 from tidygene.design.coding import Coding
 from tidygene.design.matrix import Design, Piece, Samples
+from tidygene.design.names import unspaced
 from tidygene.engine.arrays import BoolArray
 from tidygene.engine.groups import Groups
 from tidygene.expr.levels import TREATMENT, GroupLevels
@@ -167,11 +168,6 @@ class GroupDesign(Design):
 
 def _key(piece: Piece) -> PieceKey:
     return frozenset((coding.atom, reduced) for coding, reduced in piece)
-
-
-def unspaced(text: str) -> str:
-    """Give a label without the spaces and kinds of quotes that users may vary."""
-    return "".join(text.replace("`", "").replace("'", '"').split())
 
 
 def _is_taken_at_baseline(piece: Piece, factor: Atom, others: list[Piece]) -> bool:

@@ -12,10 +12,11 @@ from tidygene.data.variables import is_factor
 from tidygene.design import contrast_text, factors, names
 from tidygene.design.contrast_text import Written
 from tidygene.design.contrasts import Contrast, Point
+from tidygene.design.names import unspaced
 from tidygene.engine.arrays import BoolArray
 from tidygene.errors import DesignError, LevelError, listing, quote
 from tidygene.expr.checks import Cautions
-from tidygene.expr.design import GroupDesign, unspaced
+from tidygene.expr.design import GroupDesign
 from tidygene.expr.questions import Question
 from tidygene.formula.parse import Formula, source_of, term_label
 from tidygene.formula.syntax import Atom

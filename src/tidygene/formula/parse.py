@@ -84,7 +84,7 @@ class Formula:
 def response_only(column: str) -> Formula:
     """The formula ``column ~ 1``, whatever characters the column's name has."""
     if not isinstance(column, str):
-        raise ArgumentError(f"The counts must be named by their column, not {column!r}.")
+        raise ArgumentError(f"The values must be named by their column, not {column!r}.")
     return Formula(f"{column} ~ 1", read_atom([Token("quoted", column, column)]), ((),), ())
 
 

@@ -137,7 +137,7 @@ def read_atom(tokens: list[Token]) -> Atom:
     return Atom(ast.dump(tree), label, tree)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Parser:
     """Reads tokens by precedence climbing. It raises SyntaxError, or IndexError if they run out."""
 

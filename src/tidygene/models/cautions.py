@@ -58,14 +58,10 @@ def of_designs(designs: Sequence[Design], strata: int, needs_replicates: bool) -
 
     if confounded := [(design, found) for design in designs if (found := design.dependencies())]:
         design, equations = confounded[0]
-        outcome = (
-            "The later columns are dropped, as in R, so the others include their effects."
-            if design.drops
-            else "What the data cannot separate is null."
-        )
         warn(
             f"Terms are confounded{among(len(confounded), strata)}: {'; '.join(equations[:3])}"
-            f"{f'; and {len(equations) - 3} more' if len(equations) > 3 else ''}. {outcome}"
+            f"{f'; and {len(equations) - 3} more' if len(equations) > 3 else ''}. "
+            + outcome_of_confounding(design)
         )
     saturated = [design for design in designs if design.shared_basis.rank >= design.samples]
     if saturated and needs_replicates:
@@ -80,6 +76,13 @@ def of_designs(designs: Sequence[Design], strata: int, needs_replicates: bool) -
             "first level. Its coefficients then compare with different levels; "
             "pairwise() and contrast() name both sides."
         )
+
+
+def outcome_of_confounding(design: Design) -> str:
+    """Say what becomes of the coefficients that are confounded."""
+    if design.drops:
+        return "The later columns are dropped, as in R, so the others include their effects."
+    return "What the data cannot separate is null."
 
 
 def _baseline_moves(atom: Atom, designs: Sequence[Design]) -> bool:

@@ -12,7 +12,7 @@ from tidygene.data.roles import Roles, list_keys, pick, with_gaps
 from tidygene.data.stratum import Unfitted
 from tidygene.engine.arrays import IntArray
 from tidygene.engine.status import Status
-from tidygene.errors import among, counted, how_many, listing
+from tidygene.errors import among, counted, how_many, listing, shortened
 from tidygene.results.protocol import Description, StratumFit
 
 _MOST_VARIABLES = 10
@@ -66,13 +66,12 @@ def summarize(name: str, every: Sequence[StratumFit | Unfitted], roles: Roles) -
         **family.facts,
         "Status": _statuses(strata, unfitted),
     }
-    facts = {heading: list(map(_shortened, lines)) for heading, lines in sections.items()}
+    facts = {
+        heading: [shortened(line, _MOST_CHARACTERS) for line in lines]
+        for heading, lines in sections.items()
+    }
     shown = {heading: lines for heading, lines in facts.items() if lines}
     return Description(f"{name}: {family.title}", shown)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}..."
 
 
 def _sizes(strata: Sequence[StratumFit], roles: Roles) -> Iterator[str]:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tidygene.data.roles import pick
-from tidygene.errors import DataError
+from tidygene.errors import DataError, shortened
 from tidygene.plot._common import canvas, crowding, selection
 from tidygene.plot._common.variables import ChartVariable
 from tidygene.results.fit import Fit
@@ -78,11 +78,7 @@ class Observations:
 
     def title(self, panels: Sequence[str]) -> str:
         """Give the formula, after the name of a lone panel, which has no header of its own."""
-        formula = _shortened(" ".join(self._view.formula.split()), 70)
+        formula = shortened(" ".join(self._view.formula.split()), 70)
         return (
-            f"{_shortened(panels[0], 40)}: {formula}" if len(panels) == 1 and panels[0] else formula
+            f"{shortened(panels[0], 40)}: {formula}" if len(panels) == 1 and panels[0] else formula
         )
-
-
-def _shortened(words: str, most: int) -> str:
-    return words if len(words) <= most else f"{words[: most - 3]}..."
