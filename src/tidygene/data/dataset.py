@@ -94,7 +94,8 @@ class Dataset:
         """Give each stratum the covariates that its genes share, from the data and the sheet."""
         tables = [data.samples for data in self.strata]
         if sheet is not None:
-            sheet = matched_rows(sheet, pl.concat(data.sample_keys(roles) for data in self.strata))
+            samples = (data.with_key(pick(data.samples, roles.sample)) for data in self.strata)
+            sheet = matched_rows(sheet, pl.concat(samples))
             names = [name for name in roles.covariates if name not in self.roles.covariates]
             added, start = pick(sheet, names), 0
             for index, table in enumerate(tables):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tidygene.data.roles import Roles, pick
+from tidygene.data.roles import Roles
 from tidygene.data.variables import shared_covariate
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.formula.values import Variables, array_of, join_variables, missing, with_array
@@ -121,10 +121,9 @@ class StratumData:
     left_out: pl.DataFrame = field(default_factory=pl.DataFrame)
     """The samples with a null covariate."""
 
-    def sample_keys(self, roles: Roles) -> pl.DataFrame:
-        """Give the ``within`` and ``sample`` columns of each sample."""
-        key = self.key[np.zeros(self.samples.height, np.intp)]
-        return key.hstack(pick(self.samples, roles.sample))
+    def with_key(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Put the ``within`` columns before some of the stratum's genes or samples."""
+        return self.key[np.zeros(rows.height, np.intp)].hstack(rows)
 
     def with_covariates(self, samples: pl.DataFrame, roles: Roles) -> "StratumData":
         """Take the shared covariates from this table, and set aside samples that have a null."""

@@ -177,10 +177,7 @@ class Factorization:
         if groups is not None:
             total += self.inverse_totals[groups.index]
         for j, inverse in enumerate(self.inverse_pivots):
-            direction = self.directions[: j + 1, j]
-            column = apply_transposed(columns[: j + 1], direction)
-            if groups is not None:
-                column -= apply_transposed(self.group_means[: j + 1], direction)[groups.index]
+            column = self._orthogonal_column(j)
             column *= column
             column *= inverse
             total += column

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from tidygene.data.convert import reading
@@ -46,6 +47,11 @@ class Passes:
     def __getstate__(self) -> dict[str, Any]:
         """A pickled fit leaves its executor behind."""
         return vars(self) | {"executor": None}
+
+    @property
+    def sample_names(self) -> pl.DataFrame:
+        """The samples' keys. The frame has no columns if the user named none."""
+        return pick(self.data.samples, self.sample_keys)
 
     def map(self, kernel: Callable[..., Result], *per_gene: NDArray[Any]) -> Result:
         """Call ``kernel(batch, *its genes of per_gene)`` on each batch, and join along genes.
@@ -115,8 +121,9 @@ class Passes:
         """Count a fault over all genes, and name some of the places that have it."""
         counts, samples = self._run(partial(_find, self.reader, fault), ())
         genes = np.flatnonzero(counts)
-        places = self.data.key[np.zeros(len(genes), int)].hstack(self.data.genes[genes])
-        places = places.hstack(pick(self.data.samples, self.sample_keys)[samples[genes]])
+        places = self.data.with_key(
+            self.data.genes[genes].hstack(self.sample_names[samples[genes]])
+        )
         where = "" if places.columns in ([], [GROUP]) else f", such as {list_keys(places, 3)}"
         problem, remedy = fault.value
         return DataError(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -21,9 +21,9 @@ from tidygene.execution.executors import check_executor
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Formula
 from tidygene.models import cautions
+from tidygene.parallel import Result
 
 Aliased = Literal["null", "drop"]
-Result = TypeVar("Result")
 
 _PROBED_GENES = 8
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tidygene.arguments import check_choice
 from tidygene.data import scales
-from tidygene.data.roles import GROUP, list_keys, pick
+from tidygene.data.roles import GROUP, list_keys
 from tidygene.data.stratum import Unfitted
 from tidygene.data.summary_rows import refuse_summary_rows
 from tidygene.design.matrix import Design
@@ -19,11 +19,11 @@ from tidygene.execution.batches import CountRules, GeneBatch
 from tidygene.execution.passes import Passes
 from tidygene.models.analysis import Analysis
 from tidygene.models.normalization import NORMALIZATIONS, Normalization, norm_factors
+from tidygene.parallel import Result
 from tidygene.results.tables import Columns
 
 Absent = Literal["error", "zero"]
 Normalize = Normalization | Literal["auto"] | None
-Result = TypeVar("Result")
 
 FEWEST_TO_POOL = 10
 _ENOUGH_GENES = 200
@@ -127,8 +127,8 @@ def each_with_libraries(
         result = fit(passes, design, libraries)
         found.append(libraries)
         if libraries.normalized_on:
-            samples = pick(passes.data.samples, passes.sample_keys)
-            shallow.append(samples.filter(1_000 * libraries.sizes < np.median(libraries.sizes)))
+            is_shallow = 1_000 * libraries.sizes < np.median(libraries.sizes)
+            shallow.append(passes.sample_names.filter(is_shallow))
         return result
 
     results = analysis.each_stratum(fit_stratum, rules, warns_of_design, needs_replicates)
@@ -229,7 +229,7 @@ def _check_fractional(passes: Passes, largest: FloatArray, sizes: FloatArray) ->
     scales.refuse_logs(largest.max(), "the response", remedy)
     scales.refuse_per_million(sizes)
     if (suspects := largest < 1_000).any():
-        samples = pick(passes.data.samples, passes.sample_keys).filter(suspects)
+        samples = passes.sample_names.filter(suspects)
         scales.refuse_thousands_points(passes.map(_tally).sum(axis=-1)[:, suspects], samples)
 
 
@@ -239,8 +239,7 @@ def _tally(batch: GeneBatch) -> IntArray:
 
 def _refuse_empty_samples(passes: Passes, sizes: FloatArray) -> None:
     if not sizes.all():
-        empty = passes.data.key[np.zeros((sizes == 0).sum(), int)]
-        empty = empty.hstack(pick(passes.data.samples, passes.sample_keys).filter(sizes == 0))
+        empty = passes.data.with_key(passes.sample_names.filter(sizes == 0))
         raise DataError(
             f"Every count is zero in {counted(empty.height, 'sample')}: {list_keys(empty)}. "
             "Filter out those rows."

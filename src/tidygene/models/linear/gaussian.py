@@ -8,7 +8,9 @@ from typing import Protocol, Self
 import numpy as np
 
 from tidygene.data.roles import Roles, pick
+from tidygene.design.contrasts import Contrast
 from tidygene.engine.arrays import FloatArray, IntArray
+from tidygene.engine.status import Status
 from tidygene.errors import how_many, listing, quote, span
 from tidygene.models.linear.charts import mean_variance
 from tidygene.models.linear.kernels import LinearModel
@@ -71,6 +73,18 @@ class GaussianStratumFit(StratumFit):
         if options.unscaled:
             columns["std_unscaled"] = np.sqrt(variance)
         return columns
+
+    def _coefficient_positions(self, contrasts: list[Contrast]) -> list[int] | None:
+        """Find the contrasts among the coefficients, which the fit keeps. None if any is not."""
+        labels = [contrast.coefficient for contrast in contrasts]
+        return None if None in labels else [self.design.labels.index(str(each)) for each in labels]
+
+    def _fold_change_column(self, estimate: FloatArray) -> Columns:
+        """Give a test of log CPM the estimate of its one coefficient, if it has one."""
+        if not self.model.response.is_log_cpm:
+            return {}
+        no_reads = self.summary.status == Status.ALL_ZERO
+        return {"log2_fold_change": np.where(no_reads, np.nan, estimate)}
 
     def display(self) -> Display:
         response = self.model.response

@@ -58,11 +58,10 @@ class LinearStratumFit(GaussianStratumFit):
     def effects(self, contrasts: list[Contrast], options: Options) -> Columns:
         summary, scale = self.summary, self.gene_variances().scale()
         estimate, variance = summary.estimate, summary.unscaled_variance
-        labels = [contrast.coefficient for contrast in contrasts]
-        if None in labels:
+        rows = self._coefficient_positions(contrasts)
+        if rows is None:
             estimate, variance = self.passes.map(partial(self.model.estimates, contrasts))
-        elif labels != self.design.labels:
-            rows = [self.design.labels.index(str(label)) for label in labels]
+        elif rows != list(range(len(estimate))):
             estimate, variance = estimate[rows], variance[rows]
         columns = self._effect_columns(estimate, variance, scale, options)
         if options.log_odds:
@@ -91,10 +90,7 @@ class LinearStratumFit(GaussianStratumFit):
         rss = np.where(exact & (comparison.rss < 1e-20 * comparison.gain), 0, comparison.rss)
         rss = np.where(self.summary.nobs > 0, rss, np.nan)
         columns |= {"rss": rss, "rss_reduced": rss + comparison.gain}
-        if self.model.response.is_log_cpm:
-            empty = self.summary.status == Status.ALL_ZERO
-            columns["log2_fold_change"] = np.where(empty, np.nan, comparison.estimate)
-        return columns
+        return columns | self._fold_change_column(comparison.estimate)
 
     def _test(self, comparison: LinearComparison, test: Test) -> Columns:
         variances, nobs = self.gene_variances(), self.summary.nobs

@@ -75,11 +75,10 @@ class MixedStratumFit(GaussianStratumFit):
         return rows
 
     def _estimates(self, contrasts: list[Contrast]) -> Effects:
-        summary, labels = self.summary, [contrast.coefficient for contrast in contrasts]
-        if None in labels:
+        summary, rows = self.summary, self._coefficient_positions(contrasts)
+        if rows is None:
             kernel = partial(self.mixed.estimates, contrasts)
             return self.passes.map(kernel, self.pilot_root, summary.root)
-        rows = [self.design.labels.index(str(label)) for label in labels]
         return Effects(*(array[rows] for array in summary.coefficients))
 
     def residuals(self, contrast: Contrast) -> Residuals:
@@ -124,10 +123,7 @@ class MixedStratumFit(GaussianStratumFit):
         known = (summary.status == Status.OK) & (comparison.df > 0)
         columns["sum_of_squares"] = np.where(known, comparison.sum_of_squares, np.nan)
         columns["sigma_term"] = np.where(known, np.sqrt(comparison.variance_to_moderate), np.nan)
-        if self.model.response.is_log_cpm:
-            empty = summary.status == Status.ALL_ZERO
-            columns["log2_fold_change"] = np.where(empty, np.nan, comparison.estimate)
-        return columns
+        return columns | self._fold_change_column(comparison.estimate)
 
     def _test(self, comparison: MixedComparison, test: Test) -> Columns:
         # Likelihoods are compared as they are: there is no one variance in them to moderate.
