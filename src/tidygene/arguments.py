@@ -1,8 +1,9 @@
 """Checks of the arguments that users pass, shared by every public function."""
 
 from collections.abc import Collection, Iterable, Sequence
-from math import isfinite
+from math import inf, isfinite
 from numbers import Integral, Real
+from typing import cast
 
 from tidygene.errors import ArgumentError, listing
 
@@ -32,16 +33,31 @@ def check_single_names(**arguments: object) -> None:
             raise ArgumentError(f"{argument} must be one column name, not {given!r}.")
 
 
+def check_optional_names(**arguments: object) -> None:
+    """Refuse an argument that is neither one name nor None."""
+    check_single_names(**{name: given for name, given in arguments.items() if given is not None})
+
+
 def check_choice(argument: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value that is not among the choices."""
     if not any(type(value) is type(choice) and value == choice for choice in choices):
         raise ArgumentError(f"{argument} must be one of {listing(choices, 12)}, not {value!r}.")
 
 
+def check_number(
+    argument: str, value: object, low: float, high: float, *, whole: bool = False
+) -> None:
+    """Refuse anything but a number from ``low`` to ``high``, which may be infinite."""
+    right_kind = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (right_kind and low <= cast(float, value) <= high):
+        kind = "a whole number" if whole else "a number"
+        limit = "up" if high == inf else f"to {high:,}"
+        raise ArgumentError(f"{argument} must be {kind} from {low:,} {limit}, not {value!r}.")
+
+
 def check_count(argument: str, value: object, least: int) -> None:
     """Refuse anything but a whole number from ``least`` up."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ArgumentError(f"{argument} must be a whole number from {least} up, not {value!r}.")
+    check_number(argument, value, least, inf, whole=True)
 
 
 def check_alpha(alpha: float) -> None:

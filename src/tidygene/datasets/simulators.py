@@ -1,12 +1,12 @@
 """Seeded two-group studies drawn from the models that tidygene fits."""
 
 import math
-from numbers import Integral, Real
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tidygene.arguments import check_number
 from tidygene.datasets.layout import long_frame
 from tidygene.errors import ArgumentError
 
@@ -47,12 +47,12 @@ def simulate(
         truth: ``true_effect`` (treated minus control) and ``true_sigma``.
     """
     _check_study(genes, samples, changed, effect_size, seed)
-    _check_number("df_prior", df_prior, 0.1, math.inf)
-    _check_number("sigma_prior", sigma_prior, 1e-100, 1e100)
-    _check_number("missing", missing, 0, 1)
-    _check_number("correlation", correlation, 0, 1)
+    check_number("df_prior", df_prior, 0.1, math.inf)
+    check_number("sigma_prior", sigma_prior, 1e-100, 1e100)
+    check_number("missing", missing, 0, 1)
+    check_number("correlation", correlation, 0, 1)
     if donors is not None:
-        _check_number("donors", donors, 2, samples, whole=True)
+        check_number("donors", donors, 2, samples, whole=True)
     elif correlation:
         raise ArgumentError(f"correlation={correlation} is within donors: give donors= as well.")
 
@@ -118,11 +118,11 @@ def simulate_counts(
         so its log is the right offset), ``true_log2_fold_change`` and ``true_dispersion``.
     """
     _check_study(genes, samples, changed, effect_size, seed)
-    _check_number("mean_count", mean_count, 1e-3, 1e9)
-    _check_number("library_spread", library_spread, 0, 5)
-    _check_number("dispersion", dispersion, 0, 100)
-    _check_number("trend", trend, 0, 100)
-    _check_number("scatter", scatter, 0, 5)
+    check_number("mean_count", mean_count, 1e-3, 1e9)
+    check_number("library_spread", library_spread, 0, 5)
+    check_number("dispersion", dispersion, 0, 100)
+    check_number("trend", trend, 0, 100)
+    check_number("scatter", scatter, 0, 5)
 
     rng = np.random.default_rng(seed)
     treated = np.arange(samples) >= samples // 2
@@ -164,17 +164,9 @@ def _names(prefix: str, count: int) -> pl.Series:
 
 
 def _check_study(genes: int, samples: int, changed: float, effect_size: float, seed: int) -> None:
-    _check_number("genes", genes, 1, math.inf, whole=True)
-    _check_number("samples", samples, 2, math.inf, whole=True)
-    _check_number("genes × samples", int(genes) * int(samples), 2, _MOST_ROWS, whole=True)
-    _check_number("changed", changed, 0, 1)
-    _check_number("effect_size", effect_size, 0, 1e100)
-    _check_number("seed", seed, 0, math.inf, whole=True)
-
-
-def _check_number(name: str, value: float, low: float, high: float, *, whole: bool = False) -> None:
-    right_kind = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-    if not (right_kind and low <= value <= high):
-        kind = "a whole number" if whole else "a number"
-        span = f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
-        raise ArgumentError(f"{name} must be {kind} {span}, not {value!r}.")
+    check_number("genes", genes, 1, math.inf, whole=True)
+    check_number("samples", samples, 2, math.inf, whole=True)
+    check_number("genes × samples", int(genes) * int(samples), 2, _MOST_ROWS, whole=True)
+    check_number("changed", changed, 0, 1)
+    check_number("effect_size", effect_size, 0, 1e100)
+    check_number("seed", seed, 0, math.inf, whole=True)

@@ -7,7 +7,13 @@ from typing import Any, Literal
 
 import polars as pl
 
-from tidygene.arguments import Names, as_names, as_optional_names, check_choice
+from tidygene.arguments import (
+    Names,
+    as_names,
+    as_optional_names,
+    check_choice,
+    check_optional_names,
+)
 from tidygene.design.contrast_text import Contrasts, named
 from tidygene.errors import ArgumentError, DesignError, quote, warn
 from tidygene.expr import estimates, hypotheses, structs
@@ -147,8 +153,7 @@ def lm(
         ...     .unnest("coefs")
         ... )
     """
-    if weights is not None and not isinstance(weights, str):
-        raise ArgumentError(f"weights must be the name of a column, not {weights!r}.")
+    check_optional_names(weights=weights)
     parsed = parse(formula, functions, allows_random=True)
     schema = (MixedStratumFit if parsed.random else LinearStratumFit).schema
     # Whether a variance can be estimated is judged for each group, whichever others come with it.

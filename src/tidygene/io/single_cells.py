@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tidygene.arguments import Names, as_names, as_optional_names, check_single_names
+from tidygene.arguments import Names, as_names, as_optional_names, check_count, check_single_names
 from tidygene.data.convert import frame_of, from_pandas_column
 from tidygene.data.keyed_tables import check_no_gaps, check_present, check_unique
 from tidygene.data.roles import list_keys, pick, with_plain_names
@@ -124,8 +124,7 @@ def pseudobulk(
         {'gene': ['Rho', 'Rho'], 'donor': ['a', 'b'], 'count': [3, 7], 'n_cells': [2, 1]}
     """
     check_single_names(by=by, value=value)
-    if not isinstance(min_cells, int | np.integer) or min_cells < 0:
-        raise ArgumentError(f"min_cells must be a whole number, 0 or more, not {min_cells!r}.")
+    check_count("min_cells", min_cells, 0)
     matrix, what = _matrix(adata, layer)
     genes = _genes(adata, by, var)
     strata, parts = as_optional_names("within", within), as_names("sample", sample)

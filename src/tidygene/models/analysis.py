@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, check_choice
+from tidygene.arguments import Names, check_choice, check_optional_names
 from tidygene.data.convert import Table
 from tidygene.data.dataset import Dataset
 from tidygene.data.roles import Roles, with_gaps
@@ -56,9 +56,7 @@ class Analysis:
     ) -> "Analysis":
         """Check the arguments and the data."""
         check_choice("aliased", aliased, ("null", "drop"))
-        for argument, name in {"weights": weights, "block": block}.items():
-            if name is not None and not isinstance(name, str):
-                raise ArgumentError(f"{argument} must be the name of a column, not {name!r}.")
+        check_optional_names(weights=weights, block=block)
         if block is not None and formula.random:
             raise ArgumentError(
                 f"The formula has the random term {formula.random[0].label}, so it cannot have "

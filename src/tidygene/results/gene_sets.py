@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from tidygene.arguments import check_alpha, check_choice
+from tidygene.arguments import check_alpha, check_choice, check_count, check_number
 from tidygene.data.dataset import Dataset
 from tidygene.data.roles import pick
 from tidygene.data.sets import GeneSets, Sets, read_sets
@@ -49,16 +48,11 @@ class SetOptions:
         if self.correlation is not None:
             if self.test != "camera":
                 raise ArgumentError(f'correlation is for test="camera", not "{self.test}".')
-            if not (isinstance(self.correlation, Real) and 0 <= self.correlation <= 1):
-                raise ArgumentError(f"correlation must be from 0 to 1, not {self.correlation!r}.")
+            check_number("correlation", self.correlation, 0, 1)
         check_alpha(self.alpha)
-        if not (isinstance(self.min_size, Integral) and self.min_size >= 1):
-            raise ArgumentError(f"min_size must be an integer from 1 up, not {self.min_size!r}.")
-        largest = self.max_size
-        if largest is not None and not (isinstance(largest, Integral) and largest >= self.min_size):
-            raise ArgumentError(
-                f"max_size must be an integer from min_size ({self.min_size}) up, not {largest!r}."
-            )
+        check_count("min_size", self.min_size, 1)
+        if self.max_size is not None:
+            check_count("max_size", self.max_size, self.min_size)
 
     def admitted(self, members: csr_array) -> IntArray:
         """Give the positions of the sets that are neither too small nor too large."""
