@@ -120,8 +120,8 @@ def test_negative_weights_are_not_ignored_in_silence():
         ({"one": "TP53"}, {}, "must be a list of genes"),
         ({"one": [(1, 2)]}, {}, "must be text or an integer"),
         ({"one": [None]}, {}, "Only 0"),
-        ("sets.gmt", {}, "Read the file first"),
-        ([1, 2, 3], {}, "sets must be"),
+        ("sets.gmt", {}, "GMT file"),
+        ([1, 2, 3], {}, "or a mapping"),
         (FRAME.rename({"set": "pathway"}), {}, '"pathway"'),
         (FRAME.with_columns(set=pl.when(pl.col("gene") > 0).then("set")), {}, "is null beside 0"),
         (SETS, {"min_size": 50}, "The largest has 30"),
@@ -149,3 +149,24 @@ def test_correlation_is_not_estimated_from_rows_that_may_be_in_any_order(test):
     with pytest.raises(tg.ArgumentError, match="sample="):
         fitted.gene_sets(SETS, "group", test=test)
     assert fitted.gene_sets(SETS, "group", test="overlap").height == 3
+
+
+def test_swapped_arguments_are_named():
+    with pytest.raises(tg.ArgumentError, match="before the effect"):
+        fit().gene_sets("group", SETS)
+
+
+@pytest.mark.parametrize(("usual", "revised"), [("", ".2"), (".1", ".2"), (".1", "")])
+def test_members_are_not_lost_to_version_suffixes_in_silence(usual, revised):
+    suffix = pl.when(pl.col("gene") < 5).then(pl.lit(revised)).otherwise(pl.lit(usual))
+    fitted = fit(DATA.with_columns(gene=pl.format("ENSG{}{}", "gene", suffix)))
+    sets = FRAME.with_columns(gene=pl.format("ENSG{}" + usual, "gene"))
+    with pytest.warns(tg.TidygeneWarning, match=f'miss 5 genes.*"ENSG0{revised}".*"ENSG0{usual}"'):
+        fitted.gene_sets(sets, "group")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_dot_in_a_symbol_is_not_a_version():
+    fitted = fit(DATA.with_columns(gene=pl.format("AC004556.{}", "gene")))
+    sets = FRAME.with_columns(gene=pl.format("AC004556.{}", "gene"))
+    assert fitted.gene_sets(sets, "group").height == 3

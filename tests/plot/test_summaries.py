@@ -30,9 +30,10 @@ def test_every_chart_draws_a_mixed_fit(fit, data):
         assert rows(chart).height
 
 
-@pytest.mark.parametrize("test", ["fry", "overlap"])
-def test_the_top_sets_of_each_effect(data, sets, test):
-    fit = tg.lm(data, "expression ~ group + age", **KEYS)
+@pytest.mark.parametrize("test", ["fry", "camera", "overlap"])
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_the_top_sets_of_each_effect(data, fit, sets, test, is_mixed):
+    fit = fit if is_mixed else tg.lm(data, "expression ~ group + age", **KEYS)
     table = fit.gene_sets(sets, ["group", "age"], test=test)
     chart = tg.plot.gene_sets(table, n=2)
     best = table.sort("p_value", maintain_order=True).group_by("term").head(2)
@@ -53,6 +54,12 @@ def test_a_barcode_ranks_the_members(fit, sets):
     for name, message in [(None, "Name the set"), ("lwo", "no set")]:
         with pytest.raises(tg.TidygeneError, match=message):
             tg.plot.barcode(table, sets, name)
+
+
+def test_a_barcode_asks_for_the_table_of_all_genes(fit, sets):
+    for table in (fit.gene_sets(sets, "group"), fit.tidy("group").sort("statistic").tail(12)):
+        with pytest.raises(tg.TidygeneError, match="n=None"):
+            tg.plot.barcode(table, sets, "low")
 
 
 def test_shares_of_variance(fit):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
+from os import PathLike
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +20,8 @@ Sets: TypeAlias = "Table | Mapping[str, Iterable[str | int]]"
 
 # Between IDs of different kinds or species, about one in a hundred matches by chance.
 _LEAST_SHARE_MATCHED = 0.1
+# Only in Ensembl's and RefSeq's IDs is the number after a dot surely a version.
+_ACCESSION = r"^(ENS[A-Z]*\d+|[NX][MRP]_\d+)(?:\.\d+)?$"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,16 @@ class GeneSets:
         """Give the membership of some of a stratum's genes, as sets × genes in the chosen order."""
         rows = positions_in(self.ids, _as_text(pick(genes, self.ids.columns)))
         return self.membership[rows[chosen]].T.tocsr()
+
+
+def check_sets(sets: object) -> None:
+    """Refuse what is often passed for sets: a file's name, an effect, or one set's genes."""
+    if isinstance(sets, str | PathLike | list | tuple | set | pl.Series):
+        raise ArgumentError(
+            'sets must be a frame of "set" and "gene", or a mapping such as {"name": genes}, not '
+            f"{type(sets).__name__}. They come before the effect.\n"
+            'Read a file first: the page "Gene sets" in the manual has the lines for a GMT file.'
+        )
 
 
 def read_sets(sets: Sets, genes: pl.DataFrame) -> GeneSets:
@@ -61,6 +74,7 @@ def read_sets(sets: Sets, genes: pl.DataFrame) -> GeneSets:
     membership = csr_array((np.ones(len(places[0])), places), shape=(ids.height, len(numbered)))
     membership.data[:] = 1  # a repeated member was summed
     _check_matched(int(np.count_nonzero(np.diff(membership.indptr))), ids, members, found)
+    _warn_of_versions(ids, membership, members.filter(~found))
     return GeneSets(names.gather(numbered.first).alias("set"), ids, membership)
 
 
@@ -132,4 +146,24 @@ def _check_matched(
             f"fit.\nThe sets have {list_keys(others, 3)}.\n"
             f"The fit's {listing(ids.columns)} has {list_keys(ids, 3)}.\n"
             "Make the IDs alike: they often differ by a version suffix, by case, or by species."
+        )
+
+
+def _warn_of_versions(ids: pl.DataFrame, membership: csr_array, unmatched: pl.DataFrame) -> None:
+    """Between two releases of an annotation most IDs match, and the revised ones would be lost."""
+    ours, theirs = ids.to_series().filter(np.diff(membership.indptr) == 0), unmatched.to_series()
+    if not any(side.str.contains(".", literal=True).any() for side in (ours, theirs)):
+        return
+    fit_side, set_side = (
+        side.unique().sort().to_frame("id").with_columns(stem=pl.col("id").str.extract(_ACCESSION))
+        for side in (ours, theirs)
+    )
+    pairs = fit_side.join(set_side, on="stem", maintain_order="left_right")
+    pairs = pairs.filter(pl.col("id") != pl.col("id_right")).unique("id", maintain_order=True)
+    if pairs.height:
+        in_fit, _, in_sets = pairs.row(0)
+        warn(
+            f"The sets miss {counted(pairs.height, 'gene')} of the fit by a version suffix alone, "
+            f"such as {quote(in_fit)}, which they have as {quote(in_sets)}. Drop the suffixes on "
+            r'both sides, with .str.replace(r"\.\d+$", "").'
         )

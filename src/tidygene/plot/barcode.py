@@ -44,6 +44,11 @@ def barcode(
     """
     check_alpha(alpha)
     results = ResultTable.read(table, by, within)
+    if results.keys.is_empty():
+        raise ArgumentError(
+            "A barcode ranks genes, so it takes a table with a row for each, such as "
+            "fit.top(effect, n=None). For the table of fit.gene_sets, use tg.plot.gene_sets."
+        )
     name, member = _members(sets, name, results.keys)
     effect = results.numbers("log2_fold_change", "estimate")
     rows = results.names.with_columns(results.numbers("p_value"), effect=effect, member=member)
@@ -54,7 +59,10 @@ def barcode(
     rows = rows.with_columns(rank=pl.int_range(1, pl.len() + 1).over("panel"))
     members = rows.filter("member").drop("name", "member")
     if members.is_empty():
-        raise DataError(f"No member of {quote(name)} has a result in the table.")
+        raise DataError(
+            f"No member of {quote(name)} has a result in the table. It should hold all genes, as "
+            "that of fit.top(effect, n=None) does."
+        )
     panels = [panel for panel in results.panels if panel in members["panel"]]
     curves = pl.concat(_enrichment(rows.filter(pl.col("panel") == panel)) for panel in panels)
     absent = len(results.panels) - len(panels)

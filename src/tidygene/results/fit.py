@@ -11,7 +11,7 @@ import polars as pl
 from tidygene.arguments import Names, as_optional_names, check_alpha, check_choice, check_count
 from tidygene.data.convert import Table
 from tidygene.data.dataset import Dataset
-from tidygene.data.sets import Sets
+from tidygene.data.sets import Sets, check_sets
 from tidygene.data.stratum import StratumData, Unfitted
 from tidygene.design.contrast_text import Contrasts
 from tidygene.design.contrasts import Contrast
@@ -274,6 +274,7 @@ class Fit(Generic[S]):
             min_size: Leave out sets with fewer tested genes.
             max_size: Leave out sets with more.
         """
+        check_sets(sets)
         options = SetOptions(test, correlation, alpha, min_size, max_size)
         return set_table(self._dataset, self._strata, sets, questions.effects(effect), options)
 
