@@ -108,3 +108,27 @@ def test_strata_are_found_even_when_alike_or_filtered():
     # Two keys of one sample are not a stratum and a sample.
     scores = tg.pca(arrays(), "expression", 1, by="gene", sample=["batch", "sample"])
     assert tg.explain_components(scores, "batch")["df"].to_list() == [2]
+
+
+@pytest.mark.parametrize("within", [None, "lineage"])
+def test_a_sheet_explains_hidden_factors_as_if_joined(within):
+    hidden = tg.hidden_factors(arrays(), "expression ~ 1", 1, within=within, **KEYS)
+    sheet = arrays().select("sample", "lineage", "age").unique().sort("age")
+    joined = hidden.join(sheet, on=hidden.columns[:-1], maintain_order="left")
+    assert_agree(tg.explain_components(hidden, sheet=sheet), tg.explain_components(joined))
+    with pytest.raises(tg.DataError, match=r"no variable to test.*sheet="):
+        tg.explain_components(hidden)
+
+
+def test_a_sheet_may_repeat_the_scores_variables_but_not_contradict_them(scores):
+    sheet = scores.select("sample", "age").reverse()
+    assert tg.explain_components(scores, sheet=sheet).equals(tg.explain_components(scores))
+    with pytest.raises(tg.DataError, match='differ in the column "age"'):
+        tg.explain_components(scores, sheet=sheet.with_columns(pl.col("age") + 1))
+    with pytest.raises(tg.DataError, match="no row for 1 sample"):
+        tg.explain_components(scores, sheet=sheet[1:])
+
+
+def test_raw_counts_are_sent_to_vst():
+    with pytest.warns(tg.TidygeneWarning, match=r"For counts, use tg\.vst"):
+        tg.pca(counts(), "count", **KEYS)

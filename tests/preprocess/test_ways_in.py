@@ -80,3 +80,14 @@ def test_files_read_in_parts_and_by_workers(helper, tmp_path, monkeypatch):
 def test_signs_do_not_depend_on_order_when_the_farthest_samples_tie():
     pair = study().filter(pl.col("sample") < "sample3").drop_nulls()
     assert_same(HELPERS["pca"](pair.reverse()), HELPERS["pca"](pair))
+
+
+@each_helper
+def test_strata_may_be_in_the_sheet_alone(helper):
+    data = pl.concat(
+        study(seed).with_columns(pl.col("sample") + f"_{seed}", stratum=seed) for seed in (1, 0)
+    )
+    sheet = data.select("sample", "stratum").unique()
+    ours = helper(data.drop("stratum"), within="stratum", sheet=sheet)
+    joined = helper(data, within="stratum")
+    assert_same(ours, joined.drop("stratum") if "gene" in joined.columns else joined)

@@ -16,6 +16,10 @@ _FEWEST_TO_JUDGE = 20
 _LARGEST_COUNT = 1e15
 _RATE = re.compile(r"(?i)(^|[^a-z]|log)(fpkm|rpkm|tpm|cpm)s?($|[^a-z])")
 _USE_COUNTS = "Use raw or estimated counts, or take logs and use tg.lm with moderate(trend=True)."
+_MODEL_LOGS = (
+    "For intensities, take a logarithm, as in log2(intensity) ~ group. For counts, use a count "
+    "model (tg.voom or tg.glm_nb), or tg.log_cpm for plots."
+)
 
 
 def looks_unlogged(mean: FloatArray, sigma: FloatArray) -> bool:
@@ -35,13 +39,11 @@ def looks_unlogged(mean: FloatArray, sigma: FloatArray) -> bool:
     return bool(means_apart and np.median(sigma[strong]) > 5 * np.median(sigma[weak]))
 
 
-def warn_of_unlogged(consequence: str) -> None:
-    """Point the user to a logarithm or a count model."""
+def warn_of_unlogged(consequence: str, remedy: str = _MODEL_LOGS) -> None:
+    """Point the user to a logarithm or, by default, a count model."""
     warn(
         "The response looks like raw counts or unlogged intensities: it is never negative, and "
-        f"its spread grows with its mean over orders of magnitude. {consequence} For intensities, "
-        "take a logarithm, as in log2(intensity) ~ group. For counts, use a count model "
-        "(tg.voom or tg.glm_nb), or tg.log_cpm for plots."
+        f"its spread grows with its mean over orders of magnitude. {consequence} {remedy}"
     )
 
 

@@ -83,13 +83,14 @@ def sample_variables(dataset: Dataset) -> pl.DataFrame:
     }
     # Comparing hashes serves any dtype and nulls, and holds no more than a row for each sample.
     agrees = {f"tidygene {n}": c.hash().min() == c.hash().max() for n, c in columns.items()}
-    query = dataset.table.group_by(keys).agg(*(c.first() for c in columns.values()), **agrees)
+    in_data = [name for name in keys if name in schema]  # a stratum may be in the sheet alone
+    query = dataset.table.group_by(in_data).agg(*(c.first() for c in columns.values()), **agrees)
     dataset.files.check()
     with reading():
         found = query.collect(engine="streaming")
     constant = [name for name in columns if found[f"tidygene {name}"].all()]
     table = sample_table(dataset, [{}] * len(dataset.strata))
-    for more in (pick(found, [*keys, *constant]), dataset.sheet):
+    for more, on in ((pick(found, [*in_data, *constant]), in_data), (dataset.sheet, keys)):
         if more is not None:
-            table = table.join(more, on=keys, how="left", maintain_order="left")
+            table = table.join(more, on=on, how="left", maintain_order="left")
     return table

@@ -1,7 +1,7 @@
 """Read a table of components, and measure how far each follows each of the samples' variables."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,7 @@ import polars as pl
 from tidygene.arguments import Names, as_optional_names
 from tidygene.data.convert import Table, to_polars
 from tidygene.data.roles import check_columns, pick
+from tidygene.data.sheet import matched_rows, read_sheet
 from tidygene.engine.arrays import FloatArray
 from tidygene.engine.tails import f_tail
 from tidygene.errors import DataError, listing
@@ -61,6 +62,19 @@ class ScoreTable:
             strata = _strata(table, keys, components[0])
         return cls(table, strata, [name for name in keys if name not in strata], components)
 
+    def with_sheet(self, sheet: Table) -> "ScoreTable":
+        """Add a sample sheet's variables. Those that the table has already must agree with it."""
+        keys = pick(self.table, [*self.within, *self.sample])
+        matched = matched_rows(read_sheet(sheet, "sheet", self.sample), keys)
+        shared = [name for name in matched.columns if name in self.table]
+        if unlike := [name for name in shared if not matched[name].equals(self.table[name])]:
+            raise DataError(
+                f"The scores and the sample sheet differ in the column {listing(unlike)}. "
+                "Rename or drop one of them."
+            )
+        added = [column for column in matched if column.name not in shared]
+        return replace(self, table=self.table.hstack(added))
+
     def variables(self) -> list[str]:
         """List the columns that describe the samples."""
         return [n for n in self.table.columns if not _is_result(n) and n not in self.within]
@@ -87,7 +101,7 @@ def _strata(table: pl.DataFrame, keys: list[str], component: str) -> list[str]:
 
 @working("explain_components")
 def explain_components(
-    scores: Table, variables: Names = None, *, within: Names = None
+    scores: Table, variables: Names = None, *, within: Names = None, sheet: Table | None = None
 ) -> pl.DataFrame:
     """How far each component follows each variable, strongest first, to show up a batch.
 
@@ -96,9 +110,10 @@ def explain_components(
     Whole numbers with up to 12 values, each repeated, are taken as a factor, as a batch's are.
 
     Args:
-        scores: The table from `pca`, or that from `hidden_factors` joined to a sample sheet.
+        scores: The table from `pca` or `hidden_factors`.
         variables: The columns to try. By default, all that can be tested.
         within: The strata, if the table no longer starts with its keys.
+        sheet: A table of more of the samples' variables, as in `lm`.
 
     Returns:
         ``component``, its ``share`` of the variance, ``variable``, its ``coding`` (``factor`` or
@@ -111,6 +126,7 @@ def explain_components(
         ('PC1', 'lineage')
     """
     read = ScoreTable.read(scores, within)
+    read = read if sheet is None else read.with_sheet(sheet)
     names = as_optional_names("variables", variables)
     check_columns(read.table.schema, names)
     parts = []
@@ -126,7 +142,13 @@ def explain_components(
         part = part if names else part.drop_nulls("p_value")
         keys = [key.new_from_index(0, part.height) for key in pick(stratum, read.within)]
         parts.append(tables.keyed(keys, part.get_columns()))
-    return pl.concat(parts)
+    table = pl.concat(parts)
+    if table.is_empty():
+        raise DataError(
+            f"The scores have no variable to test, only {listing(read.variables(), 8)}. One must "
+            "differ between samples, and not merely name them. Pass the sample sheet as sheet=."
+        )
+    return table
 
 
 def _share(stratum: pl.DataFrame, component: str) -> float | None:
@@ -142,7 +164,7 @@ def _regress(
     variable = variable.fill_nan(None) if variable.dtype.is_float() else variable
     known = variable.is_not_null() & stratum[component].is_not_null()
     variable, score = variable.filter(known), stratum[component].filter(known).to_numpy()
-    is_slope = _is_slope(variable)
+    is_slope = is_continuous(variable)
     coding, df = "slope" if is_slope else "factor", max(variable.n_unique() - 1, 0)
     df = min(df, 1) if is_slope else df
     df_residual = len(score) - df - 1
@@ -154,7 +176,8 @@ def _regress(
     return coding, df, r_squared, adjusted, f_tail(np.array([statistic]), df, df_residual)[0]
 
 
-def _is_slope(variable: pl.Series) -> bool:
+def is_continuous(variable: pl.Series) -> bool:
+    """Whether a variable with no nulls is a quantity, and not levels such as numbered batches."""
     if not (variable.dtype.is_numeric() or variable.dtype.is_temporal()):
         return False
     is_whole = variable.dtype.is_temporal() or (variable.cast(pl.Float64) % 1 == 0).all()

@@ -62,7 +62,8 @@ def _spread(scale: Scale, batch: GeneBatch) -> GeneSpread:
 def warn_unless_logged(spreads: Iterable[GeneSpread], consequence: str) -> None:
     """Warn once if any stratum's values look like raw counts or intensities."""
     if any(looks_unlogged(spread.mean, spread.sigma()) for spread in spreads):
-        warn_of_unlogged(consequence)
+        remedy = 'For intensities, take pl.col("intensity").log(2). For counts, use tg.vst first.'
+        warn_of_unlogged(consequence, remedy)
 
 
 def values_in_key_order(
