@@ -1,5 +1,7 @@
 """The charts of the samples show the numbers of the helpers, and stay small for many samples."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import polars as pl
 import pytest
@@ -97,3 +99,34 @@ def test_a_thousand_samples_are_reduced_before_they_are_drawn():
 def test_mistakes_are_named(stable, options, message):
     with pytest.raises(tg.TidygeneError, match=message):
         tg.plot.samples(tg.pca(stable, "vst", **KEYS), **options)
+
+
+def test_numbered_batches_are_coloured_as_levels_and_other_numbers_are_not(stable):
+    data = stable.with_columns(run=pl.when(NUMBER > 2).then(9 + NUMBER % 2), age=NUMBER + 20)
+    for source in (tg.pca(data, "vst", **KEYS), tg.lm(data, "vst ~ group", **KEYS)):
+        assert rows(tg.plot.samples(source, color="run"))["color"].dtype == pl.String
+        assert rows(tg.plot.samples(source, color="age"))["color"].dtype.is_numeric()
+    boxes = rows(tg.plot.distributions(data, "vst", color="run", **KEYS))
+    assert boxes["color"].to_list()[:6] == ["9"] * 3 + ["10"] * 3
+
+
+@pytest.mark.parametrize(
+    ("chart", "value"),
+    [(tg.plot.library_sizes, "count"), (tg.plot.distributions, "vst"), (tg.plot.distances, "vst")],
+)
+def test_strata_in_a_sheet_and_an_executor(stable, chart, value):
+    options = {"within": "group", "color": "plate", **KEYS}
+    sheet = stable.select("sample", "group").unique()
+    with ThreadPoolExecutor(2) as executor:
+        drawn = chart(stable.drop("group"), value, sheet=sheet, executor=executor, **options)
+    assert rows(drawn).equals(rows(chart(stable, value, **options)))
+    with pytest.raises(tg.ArgumentError, match="color must be one column"):
+        chart(stable, value, color=["group", "plate"], **KEYS)
+
+
+def test_hidden_factors_are_drawn_by_name(stable):
+    hidden = tg.hidden_factors(stable, "vst ~ group", 2, **KEYS)
+    with pytest.raises(tg.DataError, match="Name two hidden factors"):
+        tg.plot.samples(hidden)
+    drawn = rows(tg.plot.samples(hidden, components=("hidden1", "hidden2")))
+    assert_values(drawn, {"pc2": hidden["hidden2"]}, rel=1e-5)

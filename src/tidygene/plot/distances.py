@@ -1,6 +1,7 @@
 """A heatmap of the distances between samples."""
 
 import math
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def distances(
     sheet: Table | None = None,
     color: str | None = None,
     genes: int | None = 500,
+    executor: Executor | None = None,
 ) -> Chart:
     """The Euclidean distances between samples, clustered, with a panel for each stratum.
 
@@ -42,7 +44,15 @@ def distances(
     """
     # The distances between samples are those between their scores on all components.
     table = pca(
-        data, value, _EVERY_COMPONENT, genes, by=by, sample=sample, within=within, sheet=sheet
+        data,
+        value,
+        _EVERY_COMPONENT,
+        genes,
+        by=by,
+        sample=sample,
+        within=within,
+        sheet=sheet,
+        executor=executor,
     )
     strata, keys = as_optional_names("within", within), as_optional_names("sample", sample)
     read = ScoreTable.read(table, strata)

@@ -1,6 +1,7 @@
 """Charts with a bar for each sample: its library size, and its distribution."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import polars as pl
@@ -32,13 +33,14 @@ def library_sizes(
     sheet: Table | None = None,
     color: str | None = None,
     absent: Absent = "error",
+    executor: Executor | None = None,
 ) -> Chart:
     """Each sample's total count, smallest first, with a panel for each stratum.
 
     The arguments are those of `tidygene.library_sizes`, and ``color`` is a variable of the samples.
     """
     formula = response_only(count)
-    analysis = read_by_sample("This chart", data, formula, by, sample, within, sheet, None)
+    analysis = read_by_sample("This chart", data, formula, by, sample, within, sheet, executor)
     roles, table = analysis.dataset.roles, summaries.total_counts(analysis, absent)
     hue = None if color is None else table_variable(sample_variables(analysis.dataset), color)
     bars = sample_rows(table, roles.within, roles.sample, hue)
@@ -73,6 +75,7 @@ def distributions(
     within: Names = None,
     sheet: Table | None = None,
     color: str | None = None,
+    executor: Executor | None = None,
 ) -> Chart:
     """A box plot of each sample's log values, with a panel for each stratum.
 
@@ -80,7 +83,7 @@ def distributions(
     which also orders them.
     """
     formula = response_only(value)
-    analysis = read_by_sample("This chart", data, formula, by, sample, within, sheet, None)
+    analysis = read_by_sample("This chart", data, formula, by, sample, within, sheet, executor)
     roles, table = analysis.dataset.roles, summaries.percentiles(analysis)
     hue = None if color is None else table_variable(sample_variables(analysis.dataset), color)
     boxes = sample_rows(table, roles.within, roles.sample, hue)

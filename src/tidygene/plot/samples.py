@@ -70,6 +70,11 @@ def samples(
     else:
         drawn = _of_table(ScoreTable.read(fit, within), color, shape)
     if lacking := [name for name in names if name not in drawn.scores.columns]:
+        if "hidden1" in drawn.scores.columns:
+            raise DataError(
+                f"There is no component {listing(lacking)}, only {listing(drawn.scores.columns)}. "
+                'Name two hidden factors, as in components=("hidden1", "hidden2").'
+            )
         raise DataError(
             f"There is no component {listing(lacking)}. A table has as many as tg.pca's "
             "components= asks for, and there are fewer than the samples or the genes that vary."
@@ -88,7 +93,7 @@ def _component_names(components: Any) -> list[str]:
 
 def _of_table(read: ScoreTable, color: str | None, shape: str | None) -> _Samples:
     table = read.table
-    hue, symbol = table_variable(table, color), table_variable(table, shape)
+    hue, symbol = table_variable(table, color), table_variable(table, shape, "shape")
     rows = sample_rows(table, read.within, read.sample, None)
     scores = table.drop(*read.within, *read.variables())
     return _Samples(rows, scores, canvas.title_of(*read.sample), hue, symbol)
@@ -99,6 +104,8 @@ def _of_fit(
 ) -> _Samples:
     check_count("top", top, 2)
     hue = selection.sample_color(view, color, "samples")
+    if hue is not None and color is not None:
+        hue = hue.with_numbered_levels()
     symbol = None if shape is None else selection.sample_variable(view, shape)
     canvas.check_panels(len(view.strata), "Fit fewer strata.")
     count = max(int(name[2:]) if name[2:].isdecimal() else 1 for name in names)

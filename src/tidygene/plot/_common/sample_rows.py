@@ -11,17 +11,19 @@ from tidygene.plot._common import canvas
 from tidygene.plot._common.variables import ChartVariable
 
 
-def table_variable(table: pl.DataFrame, name: str | None) -> ChartVariable | None:
-    """Read one of the samples' variables, if one is named."""
+def table_variable(
+    table: pl.DataFrame, name: str | None, argument: str = "color"
+) -> ChartVariable | None:
+    """Read one of the samples' variables, if the chart's ``argument`` names one."""
     if name is None:
         return None
-    check_single_names(variable=name)
+    check_single_names(**{argument: name})
     if name not in table.columns:
         raise DataError(
             f"The samples have no variable {quote(name)}, which must be a column that is the same "
             f"in all rows of a sample. {suggestion(name, table.columns)}"
         )
-    return ChartVariable.of_column(table[name])
+    return ChartVariable.of_column(table[name]).with_numbered_levels()
 
 
 def sample_rows(

@@ -1,12 +1,13 @@
 """Place or colour samples by a column of the data, whatever its dtype."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from tidygene.plot._common import canvas
+from tidygene.preprocess.scores import is_continuous
 
 _SECONDS = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
 _CLOCK = {"hours": "%H:%M", "minutes": "%H:%M", "seconds": "%H:%M:%S", "milliseconds": "%M:%S.%L"}
@@ -57,6 +58,13 @@ class ChartVariable:
         return cls(
             name, title, values, labels, pl.concat(pieces), ticks=_TICKS.get(dtype.base_type())
         )
+
+    def with_numbered_levels(self) -> "ChartVariable":
+        """Take a few whole numbers, such as batches, as a factor, as `explain_components` does."""
+        if not self.column.dtype.is_numeric() or is_continuous(self.values.drop_nulls()):
+            return self
+        levels = self.labels[self.values.arg_sort(nulls_last=True)].unique(maintain_order=True)
+        return replace(self, values=self.labels, levels=levels.to_list())
 
     def axis(self, field: str) -> dict[str, Any]:
         """Encode a number or time as a position."""
