@@ -15,6 +15,7 @@ from tidygene.design.matrix import Design
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.engine.basis import build_basis
 from tidygene.engine.groups import Groups
+from tidygene.engine.solver import spans
 from tidygene.formula.parse import Term
 from tidygene.formula.values import Variables
 
@@ -68,11 +69,7 @@ class ConstrainedDesign(Design):
     def _largest_factor(self) -> Groups | None:
         """The full model's, unless a contrast constrains those groups' means."""
         groups = self.full.shared_basis.groups
-        if groups is None:
-            return None
-        # Unrelated values, one for each group, are in the span only if all the indicators are.
-        basis, generic = build_basis(self.matrix), np.sin(1.0 + groups.index[:, None] ** 2.0)
-        return groups if np.allclose(basis.expand(basis.project(generic)), generic) else None
+        return groups if groups is not None and spans(build_basis(self.matrix), groups) else None
 
 
 def _eliminate(

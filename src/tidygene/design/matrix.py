@@ -231,8 +231,10 @@ class Design:
 
     def _largest_factor(self) -> Groups | None:
         """The finest grouping that a term of factors makes, whose means the solver can absorb."""
+        if self.without:  # A coefficient that is held at zero may be one of those means.
+            return None
         groupings = []
-        for term in () if self.without else self.formula.terms:
+        for term in self.formula.terms:
             sizes = [0 if self.is_gene_specific(a) else len(self.codings[a].levels) for a in term]
             if prod(sizes) >= _WORTH_ABSORBING:
                 codes = np.hstack([array_of(self.value(atom, {})) for atom in term])

@@ -8,10 +8,8 @@ from tidygene.design import names
 from tidygene.design.constraints import ConstrainedDesign
 from tidygene.design.contrasts import Contrast, contrast_offsets, contrast_rows
 from tidygene.design.matrix import Design
-from tidygene.engine.arrays import BoolArray, FloatArray, dot
-from tidygene.engine.basis import Basis
-from tidygene.engine.groups import Groups
-from tidygene.engine.solver import Factorization, factorize
+from tidygene.engine.arrays import FloatArray
+from tidygene.engine.solver import factorize
 from tidygene.errors import DesignError, SameModelError, listing, quote
 from tidygene.formula.parse import Formula, Term, term_label
 from tidygene.formula.values import Variables, missing
@@ -158,27 +156,18 @@ def _terms_outside(design: Design, other: Design) -> list[str]:
     factors = factorize(other.basis(design.probe), (~gaps).astype(np.float64))
     if other.gene_specific.any():
         for_each_gene = np.repeat(design.matrix[:, :, None], gaps.shape[1], axis=2)
-        outside = np.array([_outside(factors, column).any() for column in for_each_gene], bool)
+        outside = np.array(
+            [factors.leaves_residuals(column).any() for column in for_each_gene], bool
+        )
     else:
-        outside = _outside(factorize(other.shared_basis, None), design.matrix.T)
+        outside = factorize(other.shared_basis, None).leaves_residuals(design.matrix.T)
     if design.gene_specific.any():
         columns = design.specific_columns(design.probe)
-        outside[design.gene_specific] = [_outside(factors, column).any() for column in columns]
+        outside[design.gene_specific] = [
+            factors.leaves_residuals(column).any() for column in columns
+        ]
     # A few genes cannot show that a term of their own is spanned unless its variables are there.
     for i in np.flatnonzero(design.gene_specific):
         read = {name for atom in design.terms[i] for name in atom.variables}
         outside[i] |= not read & set(design.probe) <= set(other.formula.covariates)
     return list(dict.fromkeys(term_label(design.terms[i]) for i in np.flatnonzero(outside)))
-
-
-def _outside(factors: Factorization, columns: FloatArray) -> BoolArray:
-    """Whether each column leaves a residual when it is regressed on the factorised design."""
-    residuals = factors.regress(columns)[1]
-    return dot(factors.weigh(residuals), residuals) > 1e-16 * dot(columns, columns)
-
-
-def spans(basis: Basis, groups: Groups) -> bool:
-    """Whether the design already gives each group a mean of its own."""
-    # A vector of unrelated values, one for each group, is in the span only if all indicators are.
-    generic = np.sin(1.0 + groups.index[:, None] ** 2.0)
-    return not _outside(factorize(basis, None), generic).any()

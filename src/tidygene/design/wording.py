@@ -68,9 +68,10 @@ def _left_out(design: Design, contrast: Contrast, cells: Iterable[_Cell]) -> lis
         if any(compared & {atom.label, *atom.variables} for atom in term):
             for atom in term:
                 if not named & {atom.label, *atom.variables}:
-                    coding = design.codings[atom]
-                    averaged += [_name(coding)] if coding.levels else []
-                    held += [] if coding.levels else atom.variables
+                    if design.codings[atom].levels:
+                        averaged.append(_name(design.codings[atom]))
+                    else:
+                        held += atom.variables
     phrases = {"averaged over": averaged, "at the mean of": held}
     return [
         f"{how} {' and '.join(dict.fromkeys(names))}" for how, names in phrases.items() if names

@@ -8,6 +8,7 @@ import numpy as np
 
 from tidygene.engine import triangular
 from tidygene.engine.arrays import (
+    BoolArray,
     FloatArray,
     IntArray,
     apply,
@@ -19,6 +20,7 @@ from tidygene.engine.arrays import (
     reciprocal,
 )
 from tidygene.engine.basis import ESTIMABLE, Basis
+from tidygene.engine.groups import Groups
 
 # A Cholesky pivot this small, relative to its diagonal, has lost four digits: the gene goes to QR.
 _DELICATE = 1e-4
@@ -95,6 +97,11 @@ class Factorization:
         """Take the fitted values from ``y``."""
         fitted = self.basis.expand(parameters)
         return np.subtract(y, fitted, out=fitted)
+
+    def leaves_residuals(self, columns: FloatArray) -> BoolArray:
+        """Tell which columns (samples × any) lie outside the span of the design."""
+        residuals = self.regress(columns)[1]
+        return dot(self.weigh(residuals), residuals) > 1e-16 * dot(columns, columns)
 
     def regress_column(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Give the parameters and residuals of a column, which all genes may share."""
@@ -197,6 +204,13 @@ def _unweighted(basis: Basis) -> Factorization:
 
 # Every batch of complete genes needs the same factors, if the genes share their design.
 _shared_unweighted = lru_cache(maxsize=8)(_unweighted)
+
+
+def spans(basis: Basis, groups: Groups) -> bool:
+    """Tell whether a design gives each group a mean of its own."""
+    # A vector of unrelated values, one for each group, is in the span only if all indicators are.
+    generic = np.sin(1.0 + groups.index[:, None] ** 2.0)
+    return not factorize(basis, None).leaves_residuals(generic).any()
 
 
 def gram_matrices(columns: FloatArray, weights: FloatArray) -> FloatArray:

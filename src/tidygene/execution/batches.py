@@ -151,7 +151,6 @@ class BatchReader:
 
     def _response(self, values: GeneValues) -> FloatArray:
         atom = self.formula.response
-        assert atom is not None
         measures = {name: np.asarray(values.measures[name], np.float64) for name in atom.variables}
         if self.counts and self.counts.absent == "zero" and values.absent is not None:
             measures = {name: np.where(values.absent, 0, m) for name, m in measures.items()}

@@ -46,7 +46,6 @@ def check_text(formula: Formula, schema: pl.Schema, groups: GroupSet) -> None:
 
 def check_counts(formula: Formula, groups: GroupSet, needs_depth: bool) -> None:
     """Check a count model's response and, if it ``needs_depth``, that its offset can be that."""
-    assert formula.response is not None
     rows = groups.rows
     columns = {name: variables.measure(rows[name])[:, None] for name in formula.response.variables}
     counts = numbers(evaluate(formula.response, columns, formula.functions)).reshape(-1)

@@ -209,7 +209,9 @@ def _check_single_levels(design: GroupDesign, contrast: Contrast) -> None:
     """Refuse another level of a factor that has just one, and so no column that would notice."""
     places = [place for _, point in contrast.parts if not isinstance(point, str) for place in point]
     for atom, coding in design.given.items():
-        for name, level in places if len(coding.levels) == 1 else ():
+        if len(coding.levels) != 1:
+            continue
+        for name, level in places:
             if name in (atom.label, source_of(atom)) and find_level(level, coding.levels) is None:
                 raise LevelError(f"{quote(name)} has no level {quote(level)}.")
 

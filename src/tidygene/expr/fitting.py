@@ -63,7 +63,6 @@ class Specification:
     @property
     def measures(self) -> tuple[str, ...]:
         """The columns of the response, and of the weights."""
-        assert self.formula.response is not None
         return (*self.formula.response.variables, *filter(None, [self.weights]))
 
 

@@ -18,6 +18,10 @@ Term = tuple[Atom, ...]
 Functions = Mapping[str, Callable[..., Any]]
 
 
+NO_RESPONSE = Atom("", "", ast.Constant(None))
+"""The response of a one-sided formula, such as a reduced model's. It reads no column."""
+
+
 def term_label(term: Term) -> str:
     """A term's label, such as ``Intercept``, ``age`` or ``age:genotype``."""
     return ":".join(atom.label for atom in term) or "Intercept"
@@ -36,7 +40,7 @@ class Formula:
     """What a formula says, before it meets any data."""
 
     text: str
-    response: Atom | None
+    response: Atom
     terms: tuple[Term, ...]
     offsets: tuple[Atom, ...]
     functions: Functions = field(default_factory=dict)
@@ -101,7 +105,7 @@ def parse(
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise ArgumentError('functions must map names to functions, as in {"logit": logit}.')
     formula = _parse(text)
-    if needs_response and not (formula.response and formula.response.variables):
+    if needs_response and not formula.response.variables:
         raise FormulaError(f'{quote(text)} has no response. Write it as "expression ~ group".')
     if formula.random and not allows_random:
         raise FormulaError(
@@ -110,7 +114,7 @@ def parse(
         )
     _check_not_fixed(formula)
     known = [*FUNCTIONS, *functions]
-    for atom in filter(None, (formula.response, *formula.all_atoms)):
+    for atom in (formula.response, *formula.all_atoms):
         for name in filter(None, map(function_of, ast.walk(atom.tree))):
             if name not in known:
                 raise FormulaError(
@@ -138,13 +142,13 @@ def _parse(text: str) -> Formula:
     if len(tildes) > 1:
         raise FormulaError(f'{quote(text)} has more than one ~. Write it as "expression ~ group".')
     split = tildes[0] if tildes else -1
-    response = read_atom(tokens[:split]) if split > 0 else None
+    response = read_atom(tokens[:split]) if split > 0 else NO_RESPONSE
     words, random = split_random_terms(_words(tokens[split + 1 :]), text)
     terms = expand(words, text)
     offsets = [term for term in terms if any(atom.function == "offset" for atom in term)]
     if any(len(term) > 1 for term in offsets):
         raise FormulaError(f"In {quote(text)}, an offset is part of an interaction. Add it with +.")
-    if response is not None and any(response in t for t in (*terms, *(r.atoms for r in random))):
+    if any(response in t for t in (*terms, *(r.atoms for r in random))):
         raise FormulaError(
             f"The response {quote(response.label)} is on both sides of the formula. "
             "Remove it from the right."

@@ -55,7 +55,9 @@ def split_random_terms(words: Sequence[Word], text: str) -> tuple[list[Word], li
                     "term has an intercept unless it starts with 0, as in (0 + x | donor)."
                 )
             seen.add(key)
-    return (fixed or ["1"]) if random else fixed, random
+    if random and not fixed:
+        fixed = ["1"]
+    return fixed, random
 
 
 def _depths(words: Sequence[Word]) -> list[int]:

@@ -65,13 +65,12 @@ class Analysis:
             )
         if executor is not None:
             check_executor(executor, formula.functions, isinstance(data, pl.LazyFrame))
-        assert formula.response is not None
         measures = [*formula.response.variables, *([] if weights is None else [weights])]
-        blocks = {block} - {None, *formula.covariates}
+        blocks = [] if block is None or block in formula.covariates else [block]
         roles = replace(
             Roles.of(by, sample, within, measures),
-            covariates=(*formula.covariates, *map(str, blocks)),
-            discrete=formula.discrete | set(map(str, blocks)),
+            covariates=(*formula.covariates, *blocks),
+            discrete=formula.discrete | set(blocks),
         )
         if genes := [name for name in roles.by if name in roles.covariates]:
             raise ArgumentError(
@@ -155,7 +154,6 @@ def _has_data(batch: GeneBatch) -> BoolArray:
 
 
 def _no_data(formula: Formula) -> DesignError:
-    assert formula.response is not None
     return DesignError(
         f"No gene has any value of {quote(formula.response.label)}: it is null or NaN, or has no "
         "weight, in every row. Check the join or the cast that made it."

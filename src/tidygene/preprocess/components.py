@@ -71,7 +71,9 @@ def centred_and_filled(values: FloatArray) -> FloatArray:
     missing = np.isnan(values)
     centred: FloatArray = np.nan_to_num(values - np.nanmean(values, axis=0))
     rank = min(_FILLING_RANK, (min(values.shape) - 1) // 2)
-    for _ in range(_FILLING_STEPS if rank and missing.any() else 0):
+    if not rank or not missing.any():
+        return centred
+    for _ in range(_FILLING_STEPS):
         vectors, squares = singular_vectors(centred, rank)
         noise = squares[rank:].sum() / (min(len(values) - 1, values.shape[1]) - rank)
         shrinkage = 1 - noise / squares[:rank]

@@ -1,5 +1,6 @@
 """Estimate unrecorded batches from the genes that follow them."""
 
+import math
 import sys
 from concurrent.futures import Executor
 from functools import partial
@@ -128,7 +129,6 @@ def _report(numbers: list[int], names: list[str]) -> str:
 def _holds_counts(analysis: Analysis) -> bool:
     """Whether the response is a plain column of whole numbers from 0 up, or of estimated counts."""
     response, dataset = analysis.formula.response, analysis.dataset
-    assert response is not None
     if response.label not in response.variables:
         return False
     value = pl.col(response.label).cast(pl.Float64).fill_nan(None)
@@ -202,9 +202,9 @@ def _known_span(passes: Passes, design: Design, samples: IntArray) -> FloatArray
 
 
 def _at_most_enough(passes: Passes, usable: BoolArray) -> BoolArray:
-    """Keep memory bounded by taking every so-manyth gene, in the order of their keys."""
+    """Keep memory bounded by taking evenly spaced genes, in the order of their keys."""
     enough = max(_MOST_VALUES // passes.data.samples.height, _ENOUGH_GENES)
     genes = np.flatnonzero(usable)[key_order(passes.data.genes.filter(usable))]
     chosen = np.zeros(len(usable), bool)
-    chosen[genes[:: -(-len(genes) // enough)]] = True
+    chosen[genes[:: math.ceil(len(genes) / enough)]] = True
     return chosen

@@ -66,7 +66,6 @@ def remove_effects(
     )
     cautions.of_repeats(analysis.dataset)
     response = analysis.formula.response
-    assert response is not None
     if response.label not in response.variables:
         analysis.dataset.check_unused([response.label])
 

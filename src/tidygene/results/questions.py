@@ -14,7 +14,7 @@ from tidygene.design.contrasts import Contrast, contrast_rows
 from tidygene.design.matrix import Design, Samples
 from tidygene.design.nesting import Hypothesis
 from tidygene.errors import ArgumentError, DesignError, FormulaError, LevelError, quote
-from tidygene.formula.parse import Formula, parse
+from tidygene.formula.parse import NO_RESPONSE, Formula, parse
 from tidygene.formula.values import missing
 from tidygene.results.protocol import StratumFit
 
@@ -159,7 +159,7 @@ def reduced_design(dataset: Dataset, stratum: StratumFit, text: str) -> Design:
             "To test a term or a variable, pass it as drop=; to test contrasts, as contrasts=."
         )
     formula = parse(text, full.formula.functions, needs_response=False, allows_random=True)
-    if formula.response not in (None, full.formula.response):
+    if formula.response not in (NO_RESPONSE, full.formula.response):
         raise FormulaError(f"{quote(text)} has another response than the full model. Leave it out.")
     if formula.offsets and set(formula.offsets) != set(full.formula.offsets):
         raise FormulaError(f"{quote(text)} has another offset than the full model. Leave it out.")

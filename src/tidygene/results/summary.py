@@ -157,7 +157,6 @@ def _left_out(
 def _empty_samples(stratum: StratumFit) -> IntArray:
     """Find the samples whose response is null in every gene, unless that takes reading files."""
     response, data = stratum.design.formula.response, stratum.data
-    assert response is not None
     empty = set.intersection(*(part.empty_samples(response.variables) for part in data.parts))
     used = np.arange(data.samples.height) if data.kept is None else data.kept
     return np.flatnonzero(np.isin(used, list(empty)))

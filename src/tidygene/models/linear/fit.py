@@ -37,13 +37,13 @@ class LinearFit(Fit[GaussianStratumFit]):
                 f"trend must be True, False or the name of a column, not {trend!r}."
             )
         check_choice("robust", robust, (False, True))
-        strata = self._dataset.each(
-            lambda s: (
-                s if isinstance(s, Unfitted) else s.moderate(self._covariate(s, trend), robust)
-            ),
-            self._strata,
-        )
-        fit = type(self)(self._dataset, strata)
+
+        def moderated(stratum: GaussianStratumFit | Unfitted) -> GaussianStratumFit | Unfitted:
+            if isinstance(stratum, Unfitted):
+                return stratum
+            return stratum.moderate(self._covariate(stratum, trend), robust)
+
+        fit = type(self)(self._dataset, self._dataset.each(moderated, self._strata))
         if all(stratum.gene_variances().prior is None for stratum in fit._fitted):
             raise cannot_moderate(np.concatenate([s.summary.status for s in fit._fitted]))
         if any(map(_is_unlogged, fit._fitted)):

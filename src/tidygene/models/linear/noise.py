@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from tidygene.design import nesting
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import FloatArray
 from tidygene.engine.groups import Groups
+from tidygene.engine.solver import spans
 from tidygene.errors import DataError, DesignError, quote, warn
 from tidygene.execution.passes import Passes
 from tidygene.formula.functions import as_factor
@@ -74,7 +74,7 @@ def _blocks(model: LinearModel, block: str) -> Groups:
         )
     if len(blocks) == 1:
         raise DesignError(f"All samples are in one block of {quote(block)}. Leave out block=.")
-    if block in design.formula.covariates or nesting.spans(design.shared_basis, blocks):
+    if block in design.formula.covariates or spans(design.shared_basis, blocks):
         raise DesignError(
             f"The block {quote(block)} is already in the formula, or follows from its terms, so no "
             "correlation is left to estimate. Use it in the formula or as block=, not both."

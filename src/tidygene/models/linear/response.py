@@ -45,7 +45,6 @@ class Response:
 
     def title(self, formula: Formula) -> str:
         """Name the values, for an axis."""
-        assert formula.response is not None
         return formula.response.label + (" less offset" if formula.offsets else "")
 
     def library(self) -> FloatArray | None:

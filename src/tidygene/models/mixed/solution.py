@@ -52,9 +52,9 @@ class Effects(NamedTuple):
 
     estimate: FloatArray
     unscaled_variance: FloatArray
-    """C₀."""
+    """This is C₀, the variance that least squares would give the estimate if σ² were 1."""
     variance: FloatArray
-    """v, so that the squared standard error is v·C₀."""
+    """This is the hypothesis's own variance v, so that the squared standard error is v·C₀."""
     variance_to_moderate: FloatArray
     df: FloatArray
 
@@ -63,11 +63,11 @@ class JointTest(NamedTuple):
     """The test of a hypothesis of several rows, for each gene."""
 
     rank: IntArray
-    """q."""
+    """This is q, the number of rows that the gene can estimate."""
     sum_of_squares: FloatArray
     """The Wald statistic times v."""
     variance: FloatArray
-    """v."""
+    """This is the hypothesis's own variance v."""
     variance_to_moderate: FloatArray
     df: FloatArray
 
@@ -82,7 +82,7 @@ class Solution:
     random_effects: FloatArray
     """Genes × random effects × 1: the best linear unbiased predictions û."""
     rss: FloatArray
-    """y′Py."""
+    """This is y′Py, the residual sum of squares of generalised least squares."""
 
     @classmethod
     def at(cls, fit: LeastSquares, likelihood: Likelihood, root: FloatArray) -> "Solution":
@@ -236,7 +236,7 @@ class Uncertainty(NamedTuple):
     variance: FloatArray
     """The estimate of σ²."""
     df: FloatArray
-    """d."""
+    """This is d, the residual df of the fixed effects alone."""
     traces: FloatArray
     """Genes × parameters: tr(PGᵢ)/d."""
     inverse_information: FloatArray
