@@ -12,6 +12,7 @@ from tidygene.engine.random_effects.design import RandomDesign
 from tidygene.engine.random_effects.stacks import (
     block_product,
     from_directions,
+    genes_first,
     inner,
     invert,
     product,
@@ -56,7 +57,9 @@ def cross_products(design: RandomDesign, fixed: Factorization, reml: bool = True
     blocks, cross = np.split(column_sums(design, fixed, columns), [design.block_width], axis=2)
     dense = np.tile(np.eye(cross.shape[2]), (len(cross), 1, 1))
     dense[:, :width, :width] = cross[:, absorbed:, :width]
-    return CrossProducts(design, blocks[:, :absorbed].copy(), cross[:, :absorbed].copy(), dense)
+    return CrossProducts(
+        design, blocks[:, :absorbed].copy("K"), cross[:, :absorbed].copy("K"), dense
+    )
 
 
 def dense_columns(
@@ -86,8 +89,9 @@ def column_sums(
     design: RandomDesign, fixed: Factorization, columns: Iterable[FloatArray]
 ) -> FloatArray:
     """Give Z′Wv for each column v (samples × genes), as genes × random effects × columns."""
-    sums = [design.project(fixed.weigh(column)).T for column in columns]
-    return np.stack(np.broadcast_arrays(*sums), axis=2)
+    sums = np.array(np.broadcast_arrays(*(design.project(fixed.weigh(v)) for v in columns)))
+    # Stored a column at a time, because numpy is slow where the innermost axis is short.
+    return genes_first(sums).mT
 
 
 @dataclass(frozen=True)
@@ -111,13 +115,15 @@ class Equations:
         products = self.products
         absorbed, width = products.design.absorbed, products.design.dense_width
         of_blocks, _, of_dense = self._eliminate(sums)
-        of_blocks = of_blocks - product(self.block_slopes, of_dense)
-        fitted_blocks = block_product(products.blocks, of_blocks)
-        fitted_blocks += product(products.cross, of_dense)
-        fitted_dense = product(products.cross[:, :, :width].mT, of_blocks)
-        fitted_dense += product(products.dense[:, :width], of_dense)
-        left = [sums[:, :absorbed] - fitted_blocks, sums[:, absorbed:] - fitted_dense]
-        return np.concatenate([of_blocks, of_dense[:, :width]], 1), np.concatenate(left, 1)
+        of_blocks -= product(self.block_slopes, of_dense)
+        left = sums[:, :absorbed] - block_product(products.blocks, of_blocks)
+        left -= product(products.cross, of_dense)
+        if not width:
+            return of_blocks, left
+        fitted = product(products.cross[:, :, :width].mT, of_blocks)
+        fitted += product(products.dense[:, :width], of_dense)
+        effects = np.concatenate([of_blocks, of_dense[:, :width]], axis=1)
+        return effects, np.concatenate([left, sums[:, absorbed:] - fitted], axis=1)
 
     def explained(self, sums: FloatArray) -> FloatArray:
         """Give g′(N + Γ⁻¹)⁻¹g, for one vector g of each gene (genes × random effects × 1)."""

@@ -148,7 +148,8 @@ def information(single: FloatArray, double: FloatArray, df: FloatArray) -> Float
 def times_patterns(design: RandomDesign, vectors: FloatArray) -> FloatArray:
     """Give Eᵢv for each parameter: from genes × random effects × any, to a further last axis."""
     pairs = patterns(design)
-    result = np.zeros((*vectors.shape, len(pairs)))
+    genes, rows, columns = vectors.shape
+    result = np.zeros((genes, columns, len(pairs), rows)).transpose(0, 3, 1, 2)
     for i, pattern in enumerate(pairs):
         for a, b in pattern:
             result[:, a.rows, :, i] = vectors[:, b.rows]

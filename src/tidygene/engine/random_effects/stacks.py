@@ -5,14 +5,22 @@ import numpy as np
 from tidygene.engine import triangular
 from tidygene.engine.arrays import ONE_THREAD, FloatArray, IntArray, matmul
 
+# OpenBLAS takes a lock for each product of two matrices, on which threads queue if these are small.
+# It takes none for a matrix times a vector, so a result this thin is made a vector at a time.
+_THIN = 5
+
 
 def product(a: FloatArray, b: FloatArray) -> FloatArray:
     """Multiply each gene's matrices (genes × i × j and genes × j × k), on this thread."""
-    if a.shape[1] * a.shape[2] * b.shape[2] <= ONE_THREAD:
-        # OpenBLAS takes a lock for each small product whose second factor is stored transposed.
-        return a @ (b.copy() if b.strides[2] > b.strides[1] else b)
-    genes = max(len(a), len(b))
-    return np.stack([matmul(a[gene % len(a)], b[gene % len(b)]) for gene in range(genes)])
+    rows, columns = a.shape[1], b.shape[2]
+    if rows * a.shape[2] * columns > ONE_THREAD:
+        genes = max(len(a), len(b))
+        return np.stack([matmul(a[gene % len(a)], b[gene % len(b)]) for gene in range(genes)])
+    if min(rows, columns) > _THIN:
+        return a @ b
+    if rows <= columns:
+        return (a[:, :, None] @ b[:, None])[:, :, 0]
+    return (a[:, None] @ b.mT[..., None])[..., 0].mT
 
 
 def inner(a: FloatArray, b: FloatArray) -> FloatArray:
@@ -32,8 +40,9 @@ def block_product(blocks: FloatArray, matrix: FloatArray) -> FloatArray:
         return blocks * matrix if width else np.zeros((max(genes, len(matrix)), *matrix.shape[1:]))
     left = blocks.reshape(genes, width, rows // width, width)
     right = matrix.reshape(len(matrix), width, rows // width, matrix.shape[2])
-    result = np.empty((max(genes, len(matrix)), *right.shape[1:]))
-    np.matmul(left.swapaxes(1, 2), right.swapaxes(1, 2), out=result.swapaxes(1, 2))
+    result = left[..., 0, None] * right[:, None, 0]
+    for b in range(1, width):
+        result += left[..., b, None] * right[:, None, b]
     return result.reshape(len(result), rows, matrix.shape[2])
 
 

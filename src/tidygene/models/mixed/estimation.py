@@ -11,7 +11,7 @@ from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, reciprocal
 from tidygene.engine.random_effects.design import Effect, GroupedColumns, RandomDesign, arrange
 from tidygene.engine.random_effects.equations import CrossProducts, factor
 from tidygene.engine.random_effects.likelihood import Likelihood, Precision, information
-from tidygene.engine.random_effects.stacks import genes_first, invert
+from tidygene.engine.random_effects.stacks import genes_first, invert, product
 from tidygene.engine.status import Status
 from tidygene.models.mixed.search import search
 
@@ -64,14 +64,14 @@ class StandardEffects:
         means over the observations under their weights. Beside a correlated slope, an intercept's
         part is its variance at the mean of the covariate, so no part depends on where its zero is.
         """
-        given = self.scaling @ genes_first(root)
+        given = product(self.scaling, genes_first(root))
         total = weights.sum(axis=0)
         parts = [
             (row**2).sum(axis=0) * (weights * effect.values**2).sum(axis=0) / total
             for row, effect in zip(root, self.design.effects, strict=True)
         ]
         parts.append((weights > 0).sum(axis=0) / total)
-        return (given @ given.mT).transpose(1, 2, 0), np.array(np.broadcast_arrays(*parts))
+        return product(given, given.mT).transpose(1, 2, 0), np.array(np.broadcast_arrays(*parts))
 
 
 class Estimate(NamedTuple):

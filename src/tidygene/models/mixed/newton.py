@@ -100,8 +100,8 @@ def _newton_step(
     jacobian = rows[:, :, first] * columns[:, :, second]
     jacobian[:, :, effects:] += rows[:, :, second[effects:]] * columns[:, :, first[effects:]]
     gradient = (at.gradient[:, None] @ jacobian)[:, 0]
-    hessian = jacobian.mT @ at.hessian @ jacobian
-    expected = jacobian.mT @ at.expected_hessian @ jacobian
+    hessian = product(jacobian.mT, product(at.hessian, jacobian))
+    expected = product(jacobian.mT, product(at.expected_hessian, jacobian))
     index = np.arange(effects)
     hessian[:, index, index] += gradient[:, :effects]
 
@@ -113,7 +113,7 @@ def _newton_step(
     moved[:, first, second] = moved[:, second, first] = covariances
     moved[:, index, index] = np.expm1(logs + step[:, :effects])
     variances, turn = _eigen(design, moved)
-    return (axes @ turn) * np.sqrt(np.maximum(variances, 0))[:, None], promised
+    return product(axes, turn) * np.sqrt(np.maximum(variances, 0))[:, None], promised
 
 
 def _bounded_step(
@@ -186,7 +186,7 @@ def _principal_axes(
     covariance = product(root, root.mT)
     size = 1e-9 * np.maximum(variances.max(axis=1), 1e-100) / (abs(gradient).max(axis=1) + 1e-100)
     axes = _eigen(design, covariance - size[:, None, None] * slope)[1]
-    variances = ((axes.mT @ root) ** 2).sum(axis=2)
+    variances = (product(axes.mT, root) ** 2).sum(axis=2)
     return np.where(variances > 1e-14 * variances.max(axis=1, keepdims=True), variances, 0), axes
 
 
