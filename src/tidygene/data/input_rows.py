@@ -10,7 +10,7 @@ import polars as pl
 from tidygene.data.changes import FileStamps, changed_query
 from tidygene.data.convert import reading
 from tidygene.data.memory import InMemoryPart
-from tidygene.data.roles import pick
+from tidygene.data.roles import key_order, pick
 from tidygene.data.stratum import Part
 from tidygene.engine.arrays import BoolArray, IntArray
 
@@ -93,12 +93,8 @@ class CollectedRows(FrameRows):
         used = pick(whole, self.frame.columns)
         if not used.equals(self.frame):
             # A join may give its rows in another order each time.
-            before, now = _sorting_order(self.frame), _sorting_order(used)
+            before, now = key_order(self.frame), key_order(used)
             if not used[now].equals(self.frame[before]):
                 raise changed_query()
-            whole = whole[now.gather(before.arg_sort())]
+            whole = whole[now[np.argsort(before)]]
         return whole
-
-
-def _sorting_order(frame: pl.DataFrame) -> pl.Series:
-    return frame.select(pl.arg_sort_by(frame.columns)).to_series()

@@ -8,6 +8,7 @@ import polars as pl
 
 from tidygene.arguments import Names, as_names
 from tidygene.data.convert import frame_of
+from tidygene.engine.arrays import IntArray
 from tidygene.errors import ArgumentError, DataError, counted, listing, quote, suggestion
 
 GROUP = "tidygene group"
@@ -113,3 +114,8 @@ def usable_rows(frame: pl.DataFrame, roles: Roles) -> pl.Series | None:
                     f"{frame.row(rows[0], named=True)}. Fill it in, or drop those rows."
                 )
     return usable
+
+
+def key_order(keys: pl.DataFrame) -> IntArray:
+    """Give the order that sorts genes or samples by their keys, whatever order their rows had."""
+    return keys.select(pl.arg_sort_by(keys.columns)).to_series().to_numpy()

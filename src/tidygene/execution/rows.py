@@ -27,6 +27,15 @@ class _Piece(NamedTuple):
     added: pl.DataFrame
 
 
+def with_columns(
+    dataset: Dataset, jobs: Sequence[RowJob | Unfitted], names: Sequence[str], lazy: bool
+) -> pl.DataFrame | pl.LazyFrame:
+    """Give the input's rows with the columns that each stratum's kernel makes."""
+    if lazy:
+        return _beside_input_lazily(dataset, jobs, names)
+    return pl.DataFrame.hstack(*beside_input(dataset, jobs, names))
+
+
 def beside_input(
     dataset: Dataset, jobs: Sequence[RowJob | Unfitted], names: Sequence[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -34,7 +43,7 @@ def beside_input(
     return _in_input_order(dataset, _pieces(dataset, jobs, names))
 
 
-def beside_input_lazily(
+def _beside_input_lazily(
     dataset: Dataset, jobs: Sequence[RowJob | Unfitted], names: Sequence[str]
 ) -> pl.LazyFrame:
     """Give the same in one frame, which is made a batch at a time as the query runs."""

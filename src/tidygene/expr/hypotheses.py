@@ -18,7 +18,7 @@ from tidygene.formula.parse import Formula, Term, parse, source_of, term_label
 from tidygene.formula.syntax import Atom
 from tidygene.results import questions, tables
 from tidygene.results.fit import Fit
-from tidygene.results.inference import Test
+from tidygene.results.inference import Test, liberal_chi_square
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,7 @@ class Tests(Question):
     def table(self, fit: Fit[Any], cautions: Cautions) -> pl.DataFrame:
         (stratum,), hypotheses = fit._fitted, self.hypotheses(fit, cautions)
         if self.test != "anova" and stratum.is_small_for_chi_square(hypotheses):
-            cautions["liberal"] = (
-                f"With under 10 residual df, the chi-square reference of {self.test}() is liberal: "
-                "it gives too many small p-values. anova() corrects for that."
-            )
+            cautions["liberal"] = liberal_chi_square(self.test)
         columns = stratum.carried() | stratum.tests(hypotheses, self.test)
         return tables.gene_table(stratum.data, [each.label for each in hypotheses], columns)
 

@@ -29,6 +29,7 @@ from tidygene.models.lm import fit_linear
 from tidygene.models.mixed.stratum import MixedStratumFit
 from tidygene.results.by_level import PairsByLevel
 from tidygene.results.inference import Options, Test
+from tidygene.results.questions import Tested
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,15 +113,14 @@ class Model:
     def _test(
         self, test: Test, reduced: str | None, drop: Names, contrasts: Contrasts | None
     ) -> pl.Expr:
-        given = sum(way is not None for way in (reduced, drop, contrasts))
-        if given > 1:
-            raise ArgumentError("Give only one of a reduced formula, drop= and contrasts=.")
+        Tested(reduced, drop, contrasts).check()
+        is_of_each_term = reduced is None and drop is None and contrasts is None
         question = hypotheses.Tests(test, reduced, as_optional_names("drop", drop))
         if contrasts is not None:
             jointly = estimates.Contrasts(Options(), named(contrasts))
             question = hypotheses.JointTest(test, None, [], jointly)
         dtype = structs.test_dtype(self._model.family.schema, test)
-        return self._aggregate(test, question, dtype if given else pl.List(dtype))
+        return self._aggregate(test, question, pl.List(dtype) if is_of_each_term else dtype)
 
     def _aggregate(self, name: str, question: asked.Question, dtype: pl.DataType) -> pl.Expr:
         formulas = question.formulas(self._model.formula)

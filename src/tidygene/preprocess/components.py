@@ -21,7 +21,7 @@ class Components(NamedTuple):
     """Each component's share of the genes' total variance."""
 
 
-def cross_products(rows: FloatArray) -> FloatArray:
+def row_products(rows: FloatArray) -> FloatArray:
     """Give the inner product of each pair of rows."""
     step = max(_BLOCK_CELLS // len(rows), len(rows))
     blocks = [rows[:, start : start + step] for start in range(0, rows.shape[1], step)]
@@ -46,7 +46,7 @@ def singular_vectors(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatA
     Directions in which the matrix does not vary are left out.
     """
     is_tall = len(matrix) > matrix.shape[1]
-    squares, vectors = np.linalg.eigh(cross_products(matrix.T if is_tall else matrix))
+    squares, vectors = np.linalg.eigh(row_products(matrix.T if is_tall else matrix))
     squares = squares[squares > _ROUNDING * squares[-1]][::-1]
     vectors = vectors[:, ::-1][:, : min(count, len(squares))]
     if is_tall:

@@ -11,7 +11,7 @@ import polars as pl
 from tidygene.arguments import Names, check_count
 from tidygene.data.convert import Table, reading
 from tidygene.data.keys import encode
-from tidygene.data.roles import pick
+from tidygene.data.roles import key_order, pick
 from tidygene.data.scales import LARGEST_LOG, looks_unlogged
 from tidygene.data.stratum import Unfitted
 from tidygene.design.matrix import Design
@@ -24,14 +24,14 @@ from tidygene.formula.parse import Functions, parse
 from tidygene.models.analysis import Analysis
 from tidygene.models.libraries import Absent, Libraries, Normalize, each_with_libraries
 from tidygene.parallel import working
-from tidygene.preprocess.samples import SampleColumns, key_order, read_by_sample, sample_table
+from tidygene.preprocess.samples import SampleColumns, read_by_sample, sample_table
 from tidygene.preprocess.spread import (
     GeneSpread,
-    Scale,
+    LogValues,
     as_measured,
     at_samples,
+    each_with_spread,
     values_in_key_order,
-    warn_unless_logged,
 )
 from tidygene.preprocess.surrogates import Expression, count_factors, surrogate_variables
 
@@ -88,10 +88,8 @@ def hidden_factors(
         check_count("n", n, 0)
     parsed = parse(formula, functions, allows_random=True)
     analysis = read_by_sample("hidden_factors", data, parsed, by, sample, within, sheet, executor)
-    spreads = []
 
-    def of_logs(passes: Passes, design: Design) -> SampleColumns:
-        spreads.append(spread := GeneSpread.of(passes, as_measured))
+    def of_logs(passes: Passes, design: Design, spread: GeneSpread) -> SampleColumns:
         return _factors(passes, design, as_measured, spread, spread.varies(), n)
 
     def of_counts(passes: Passes, design: Design, libraries: Libraries) -> SampleColumns:
@@ -103,8 +101,8 @@ def hidden_factors(
     if _holds_counts(analysis):
         found = each_with_libraries(analysis, of_counts, normalize, absent, warns_of_design=False)
     else:
-        found = analysis.each_stratum(of_logs, warns_of_design=False)
-    warn_unless_logged(spreads, "The few largest genes will decide the factors.")
+        if_unlogged = "The few largest genes will decide the factors."
+        found = each_with_spread(analysis, of_logs, if_unlogged)
     numbers = [len(columns) for columns in found if not isinstance(columns, Unfitted)]
     names = [f"hidden{number}" for number in range(1, max(numbers) + 1)]
     if n is None:
@@ -156,7 +154,7 @@ def _log_reads(depth: FloatArray, batch: GeneBatch) -> FloatArray:
 def _factors(
     passes: Passes,
     design: Design,
-    scale: Scale,
+    scale: LogValues,
     spread: GeneSpread,
     candidates: BoolArray,
     count: int | None,

@@ -19,8 +19,8 @@ from tidygene.execution.by_sample import SampleValues
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import response_only
 from tidygene.parallel import working
-from tidygene.preprocess.samples import Layout, read_by_sample, with_column
-from tidygene.preprocess.spread import GeneSpread, as_measured, warn_unless_logged
+from tidygene.preprocess.samples import LayoutArguments, read_by_sample
+from tidygene.preprocess.spread import GeneSpread, as_measured, each_with_spread
 
 Method = Literal["quantile", "median"]
 
@@ -32,7 +32,7 @@ def normalize(
     method: Method = "quantile",
     *,
     lazy: Literal[False] = False,
-    **options: Unpack[Layout],
+    **options: Unpack[LayoutArguments],
 ) -> pl.DataFrame: ...
 @overload
 def normalize(
@@ -41,7 +41,7 @@ def normalize(
     method: Method = "quantile",
     *,
     lazy: Literal[True],
-    **options: Unpack[Layout],
+    **options: Unpack[LayoutArguments],
 ) -> pl.LazyFrame: ...
 @working("normalize")
 def normalize(
@@ -83,17 +83,14 @@ def normalize(
     formula = response_only(value)
     analysis = read_by_sample("normalize", data, formula, by, sample, within, sheet, executor)
     analysis.dataset.check_unused(["normalized"])
-    spreads = []
 
-    def job(passes: Passes, _: Design) -> rows.RowJob:
-        spreads.append(spread := GeneSpread.of(passes, as_measured))
+    def job(passes: Passes, _: Design, spread: GeneSpread) -> rows.RowJob:
         if (spread.nobs > 0).sum() < 2:
             raise DesignError("Normalising needs many genes, but fewer than two have a value.")
         return _by_quantiles(passes, lazy) if method == "quantile" else _by_medians(passes)
 
-    jobs = analysis.each_stratum(job, warns_of_design=False)
-    warn_unless_logged(spreads, "Normalising is meant for log values.")
-    return with_column(analysis.dataset, jobs, "normalized", lazy)
+    jobs = each_with_spread(analysis, job, "Normalising is meant for log values.")
+    return rows.with_columns(analysis.dataset, jobs, ["normalized"], lazy)
 
 
 def _by_medians(passes: Passes) -> rows.RowJob:

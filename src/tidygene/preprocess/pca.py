@@ -22,11 +22,11 @@ from tidygene.preprocess.samples import (
 )
 from tidygene.preprocess.spread import (
     GeneSpread,
-    Scale,
+    LogValues,
     as_measured,
     at_samples,
+    each_with_spread,
     values_in_key_order,
-    warn_unless_logged,
 )
 from tidygene.preprocess.vst import stabilizing_scale
 from tidygene.results import tables
@@ -83,14 +83,12 @@ def pca(
         check_count("genes", genes, 1)
     formula = response_only(value)
     analysis = read_by_sample("pca", data, formula, by, sample, within, sheet, executor)
-    spreads = []
 
-    def decompose(passes: Passes, _: Design) -> SampleColumns:
-        spreads.append(spread := GeneSpread.of(passes, as_measured))
+    def decompose(passes: Passes, _: Design, spread: GeneSpread) -> SampleColumns:
         return _components(passes, as_measured, spread, components, genes).columns
 
-    found = analysis.each_stratum(decompose, warns_of_design=False)
-    warn_unless_logged(spreads, "The few largest genes will decide the components.")
+    if_unlogged = "The few largest genes will decide the components."
+    found = each_with_spread(analysis, decompose, if_unlogged)
     dataset = analysis.dataset
     scores = sample_table(dataset, found).drop(*dataset.roles.within, *dataset.roles.sample)
     return tables.keyed(sample_variables(dataset).get_columns(), scores.get_columns())
@@ -107,7 +105,7 @@ def components_of_fit(components: int, genes: int, fit: StratumFit) -> StratumCo
 
 
 def _components(
-    passes: Passes, scale: Scale, spread: GeneSpread, count: int, genes: int | None
+    passes: Passes, scale: LogValues, spread: GeneSpread, count: int, genes: int | None
 ) -> StratumComponents:
     chosen = spread.varies()
     if genes is not None and genes < chosen.sum():

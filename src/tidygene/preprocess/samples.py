@@ -11,8 +11,7 @@ from tidygene.data.convert import Table, reading
 from tidygene.data.dataset import Dataset
 from tidygene.data.roles import pick
 from tidygene.data.stratum import Unfitted
-from tidygene.engine.arrays import FloatArray, IntArray
-from tidygene.execution import rows
+from tidygene.engine.arrays import FloatArray
 from tidygene.formula.parse import Formula
 from tidygene.models.analysis import Analysis
 from tidygene.results import tables
@@ -21,7 +20,7 @@ SampleColumns = Mapping[str, FloatArray]
 """A value for each sample of a stratum, by column name."""
 
 
-class Layout(TypedDict, total=False):
+class LayoutArguments(TypedDict, total=False):
     """The arguments that say where a helper's genes and samples are, for its overloads."""
 
     by: Required[Names]
@@ -45,20 +44,6 @@ def read_by_sample(
     analysis = Analysis.read(data, formula, by, sample, within, sheet=sheet, executor=executor)
     analysis.needs_samples(helper)
     return analysis
-
-
-def with_column(
-    dataset: Dataset, jobs: Sequence[rows.RowJob | Unfitted], name: str, lazy: bool
-) -> pl.DataFrame | pl.LazyFrame:
-    """Give the input's rows with the column that each stratum's kernel makes."""
-    if lazy:
-        return rows.beside_input_lazily(dataset, jobs, [name])
-    return pl.DataFrame.hstack(*rows.beside_input(dataset, jobs, [name]))
-
-
-def key_order(keys: pl.DataFrame) -> IntArray:
-    """Give the order that sorts genes or samples by their keys, whatever order their rows had."""
-    return keys.select(pl.arg_sort_by(keys.columns)).to_series().to_numpy()
 
 
 def sample_table(dataset: Dataset, strata: Sequence[SampleColumns | Unfitted]) -> pl.DataFrame:

@@ -42,7 +42,7 @@ class ScoreTable:
     @classmethod
     def read(cls, scores: Table, within: Names) -> "ScoreTable":
         """Check the table, and find the strata unless they are given."""
-        table = scores.collect() if isinstance(scores, pl.LazyFrame) else to_polars(scores)
+        table = to_polars(scores)
         numbers = [column.name for column in table if column.dtype.is_float()]
         components = list(filter(_COMPONENT.fullmatch, numbers))
         if not components:

@@ -10,7 +10,7 @@ from tidygene.execution.passes import Passes
 from tidygene.models.analysis import Analysis
 from tidygene.models.libraries import Absent, Libraries, each_with_libraries
 from tidygene.preprocess.samples import SampleColumns, sample_table
-from tidygene.preprocess.spread import GeneSpread, as_measured, warn_unless_logged
+from tidygene.preprocess.spread import GeneSpread, as_measured, each_with_spread
 
 _QUANTILES = {"p5": 0.05, "p25": 0.25, "p50": 0.5, "p75": 0.75, "p95": 0.95}
 
@@ -27,15 +27,13 @@ def total_counts(analysis: Analysis, absent: Absent) -> pl.DataFrame:
 
 def percentiles(analysis: Analysis) -> pl.DataFrame:
     """Give each sample's keys, ``p5``, ``p25``, ``p50``, ``p75``, ``p95`` and share ``missing``."""
-    spreads = []
 
-    def summarize(passes: Passes, _: Design) -> SampleColumns:
-        spreads.append(GeneSpread.of(passes, as_measured))
+    def summarize(passes: Passes, _design: Design, _spread: GeneSpread) -> SampleColumns:
         numbers = SampleValues(passes, as_measured).map(_percentiles)
         return dict(zip([*_QUANTILES, "missing"], numbers.T, strict=True))
 
-    found = analysis.each_stratum(summarize, warns_of_design=False)
-    warn_unless_logged(spreads, "The boxes will show little but the largest genes.")
+    if_unlogged = "The boxes will show little but the largest genes."
+    found = each_with_spread(analysis, summarize, if_unlogged)
     return sample_table(analysis.dataset, found)
 
 

@@ -11,7 +11,7 @@ from tidygene.engine.basis import build_basis
 from tidygene.engine.solver import factorize
 from tidygene.engine.tails import f_tail
 from tidygene.parallel import on_threads
-from tidygene.preprocess.components import cross_products, singular_vectors, with_fixed_signs
+from tidygene.preprocess.components import row_products, singular_vectors, with_fixed_signs
 
 _PERMUTATIONS = 20
 # With fewer iterations the factors stay too nearly orthogonal to the design, which adds false
@@ -73,7 +73,7 @@ def count_factors(expression: Expression, design: FloatArray) -> int:
 
     def shares(by_gene: FloatArray) -> FloatArray:
         # Permuted residuals are no longer orthogonal to the design, so it is taken out again.
-        products = cross_products(by_gene.T)
+        products = row_products(by_gene.T)
         products -= matmul(design, matmul(design.T, products))
         products -= matmul(matmul(products, design), design.T)
         eigenvalues = np.linalg.eigvalsh(products)[::-1]

@@ -27,14 +27,14 @@ from tidygene.preprocess.dispersion_curve import (
     dispersions,
     fit_curve,
 )
-from tidygene.preprocess.samples import Layout, read_by_sample, with_column
-from tidygene.preprocess.spread import GeneSpread, Scale
+from tidygene.preprocess.samples import LayoutArguments, read_by_sample
+from tidygene.preprocess.spread import GeneSpread, LogValues
 
 # Fitted means and leverages hardly depend on the dispersion, so a typical one serves for them.
 _TYPICAL_DISPERSION = 0.1
 
 
-class _Options(Layout, total=False):
+class _Options(LayoutArguments, total=False):
     normalize: Normalize
     absent: Absent
 
@@ -95,10 +95,10 @@ def vst(
         return passes, partial(_column, stabilizing_scale(passes, design, libraries.exposure())), []
 
     jobs = each_with_libraries(analysis, job, normalize, absent, warns_of_design=False)
-    return with_column(analysis.dataset, jobs, "vst", lazy)
+    return rows.with_columns(analysis.dataset, jobs, ["vst"], lazy)
 
 
-def stabilizing_scale(passes: Passes, design: Design, library: FloatArray) -> Scale:
+def stabilizing_scale(passes: Passes, design: Design, library: FloatArray) -> LogValues:
     """Fit a stratum's dispersion curve, given its effective library sizes (samples × 1)."""
     relative = library / np.exp(np.log(library).mean())
     spread = GeneSpread.of(passes, partial(_normalized, relative))
@@ -135,5 +135,5 @@ def _stabilized(curve: DispersionCurve, relative: FloatArray, batch: GeneBatch) 
     return curve.stabilize(_normalized(relative, batch))
 
 
-def _column(scale: Scale, batch: GeneBatch) -> dict[str, FloatArray]:
+def _column(scale: LogValues, batch: GeneBatch) -> dict[str, FloatArray]:
     return {"vst": scale(batch)}

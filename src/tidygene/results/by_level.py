@@ -7,12 +7,14 @@ from typing import Any
 import polars as pl
 
 from tidygene.data.dataset import Dataset
+from tidygene.data.stratum import Unfitted
 from tidygene.design import factors
 from tidygene.design.contrasts import Contrast, Point
 from tidygene.design.matrix import Design
 from tidygene.errors import ArgumentError, quote
 from tidygene.formula.parse import source_of
 from tidygene.results import questions, tables
+from tidygene.results.protocol import StratumFit
 
 
 def cell_columns(
@@ -59,18 +61,19 @@ class PairsByLevel:
         return {label: contrast for label, (_, _, contrast) in self.rows(design).items()}
 
     def relabel(
-        self, table: pl.DataFrame, designs: Sequence[Design], dataset: Dataset
+        self, table: pl.DataFrame, strata: Sequence[StratumFit | Unfitted], dataset: Dataset
     ) -> pl.DataFrame:
         """Split the labels in a table's ``term`` into a column for each factor, and the pair."""
         if not self.by:
             return table
-        found = questions.in_each(designs, self.rows)
-        design = next(design for design, rows in zip(designs, found, strict=True) if rows)
+        found = questions.in_each_design(strata, self.rows)
+        first = next(stratum for stratum, rows in zip(strata, found, strict=True) if rows)
+        assert isinstance(first, StratumFit)
         rows = {label: row for each in found for label, row in (each or {}).items()}
         pairs, cells, _ = zip(*rows.values(), strict=True)
         schema = dataset.source.collect_schema()
         index = table["term"].cast(pl.Enum(list(rows))).to_physical()
-        levels = [column.gather(index) for column in cell_columns(design, self.by, cells, schema)]
+        levels = [c.gather(index) for c in cell_columns(first.design, self.by, cells, schema)]
         columns, place = table.get_columns(), table.get_column_index("term")
         results = [pl.Series("term", pairs).gather(index), *columns[place + 1 :]]
         return tables.keyed([*columns[:place], *levels], results)

@@ -16,7 +16,6 @@ from tidygene.data.stratum import StratumData, Unfitted
 from tidygene.design.contrast_text import Contrasts
 from tidygene.design.contrasts import Contrast
 from tidygene.engine.adjust import ADJUSTMENTS, Adjustment
-from tidygene.engine.status import Status
 from tidygene.errors import ArgumentError, warn
 from tidygene.execution import rows
 from tidygene.parallel import working
@@ -24,7 +23,7 @@ from tidygene.results import overview, questions, summary, tables
 from tidygene.results.by_level import PairsByLevel
 from tidygene.results.estimates import estimate_columns
 from tidygene.results.gene_sets import SetOptions, SetTest, set_table
-from tidygene.results.inference import Options, Test
+from tidygene.results.inference import Options, Test, liberal_chi_square
 from tidygene.results.predictions import prediction_table
 from tidygene.results.protocol import Description, StratumFit
 from tidygene.results.tables import Columns
@@ -167,7 +166,7 @@ class Fit(Generic[S]):
         options = Options(conf_level, threshold, log_odds, shrink)
         pairs = PairsByLevel(factor, as_optional_names("by", by), reference)
         table = self._effects({factor: pairs.contrasts}, options, adjust)
-        return pairs.relabel(table, [stratum.design for stratum in self._fitted], self._dataset)
+        return pairs.relabel(table, self._strata, self._dataset)
 
     @working("predict")
     def predict(
@@ -281,7 +280,8 @@ class Fit(Generic[S]):
     @working("glance")
     def glance(self) -> pl.DataFrame:
         """A row for each gene, with broom's measures of fit."""
-        return self._gene_table([([], stratum.glance) for stratum in self._fitted])
+        jobs = questions.in_each(self._strata, lambda stratum: ([], stratum.glance))
+        return self._gene_table(jobs)
 
     @overload
     def augment(self, *, lazy: Literal[False] = False) -> pl.DataFrame: ...
@@ -299,9 +299,7 @@ class Fit(Generic[S]):
         self._dataset.check_unused(names)
         jobs = [s if isinstance(s, Unfitted) else _row_job(s) for s in self._strata]
         with working("augment"):
-            if lazy:
-                return rows.beside_input_lazily(self._dataset, jobs, names)
-            return pl.DataFrame.hstack(*rows.beside_input(self._dataset, jobs, names))
+            return rows.with_columns(self._dataset, jobs, names, lazy)
 
     def prior(self) -> pl.DataFrame:
         """A row for each stratum, with what its genes share. Nulls where they share nothing."""
@@ -326,15 +324,15 @@ class Fit(Generic[S]):
     def _effect_jobs(
         self,
         wanted: questions.Wanted,
-        columns: Callable[[S, dict[str, Contrast | None], Options], Columns],
+        columns: Callable[[StratumFit, dict[str, Contrast | None], Options], Columns],
         options: Options,
     ) -> list[TableJob | None]:
-        resolved = questions.resolve(self._fitted, wanted)
+        resolved = questions.resolve(self._strata, wanted)
         return [
             (list(found), partial(columns, stratum, found, options))
-            if any(found.values())
+            if isinstance(stratum, StratumFit) and any(found.values())
             else None
-            for stratum, found in zip(self._fitted, resolved, strict=True)
+            for stratum, found in zip(self._strata, resolved, strict=True)
         ]
 
     @working("tests")
@@ -342,18 +340,17 @@ class Fit(Generic[S]):
         self, test: Test, tested: questions.Tested, adjust: Adjustment | None
     ) -> pl.DataFrame:
         check_choice("adjust", adjust, ADJUSTMENTS)
-        strata = self._fitted
-        asked = questions.in_each(strata, partial(questions.hypotheses, self._dataset, tested))
-        pairs = zip(strata, asked, strict=True)
-        if test != "anova" and any(s.is_small_for_chi_square(found or []) for s, found in pairs):
-            warn(
-                f"With under 10 residual df, the chi-square reference of {test}() is liberal: it "
-                "gives too many small p-values. anova() corrects for that."
-            )
-        jobs = [
-            ([h.label for h in found], partial(stratum.tests, found, test)) if found else None
-            for stratum, found in zip(strata, asked, strict=True)
-        ]
+        tested.check()
+        is_small = []
+
+        def job(stratum: StratumFit) -> TableJob:
+            found = questions.hypotheses(self._dataset, tested, stratum)
+            is_small.append(test != "anova" and stratum.is_small_for_chi_square(found))
+            return [each.label for each in found], partial(stratum.tests, found, test)
+
+        jobs = questions.in_each(self._strata, job)
+        if any(is_small):
+            warn(liberal_chi_square(test))
         return self._gene_table(jobs, adjust)
 
     def _gene_table(
@@ -366,17 +363,18 @@ class Fit(Generic[S]):
         jobs: Sequence[TableJob | None],
         build: Callable[[StratumData, list[str], Columns], pl.DataFrame],
     ) -> pl.DataFrame:
-        """Build one table from each fitted stratum's job. The others keep their genes, as nulls."""
-        usual, remaining = next(filter(None, jobs))[0], iter(jobs)
-        tasks = [(s, None if isinstance(s, Unfitted) else next(remaining)) for s in self._strata]
+        """Build one table from the strata's jobs. One with no job keeps its genes, as nulls."""
+        usual_labels = next(filter(None, jobs))[0]
 
         def table(task: tuple[S | Unfitted, TableJob | None]) -> pl.DataFrame:
             stratum, job = task
-            status = Status.NO_DESIGN if isinstance(stratum, Unfitted) else Status.NOT_ESTIMABLE
-            labels, columns = (job[0], job[1]()) if job else (usual, {"status": np.array([status])})
-            return build(stratum.data, labels, columns)
+            if job is None:
+                status = np.array([questions.why_unanswered(stratum)])
+                return build(stratum.data, usual_labels, {"status": status})
+            labels, compute = job
+            return build(stratum.data, labels, compute())
 
-        return tables.stack(self._dataset.each(table, tasks))
+        return tables.stack(self._dataset.each(table, list(zip(self._strata, jobs, strict=True))))
 
 
 def _row_job(stratum: StratumFit) -> rows.RowJob:

@@ -81,19 +81,13 @@ def set_table(
     options: SetOptions,
 ) -> pl.DataFrame:
     """Test each set for each effect in each stratum."""
-    fitted = [stratum for stratum in strata if not isinstance(stratum, Unfitted)]
-    resolved = questions.resolve(fitted, wanted)
+    effects = questions.resolve(strata, wanted)
     matched = read_sets(sets, pl.concat(stratum.data.genes for stratum in strata))
     if options.test != "overlap" and options.correlation is None and not dataset.roles.sample:
         raise ArgumentError(
             f"{options.test} measures how genes move together, so it must know which rows are of "
             "the same sample. Fit the model with sample=."
         )
-    remaining = iter(resolved)
-    effects = [
-        dict.fromkeys(resolved[0]) if isinstance(stratum, Unfitted) else next(remaining)
-        for stratum in strata
-    ]
     tasks = [
         (stratum, label, contrast)
         for stratum, contrasts in zip(strata, effects, strict=True)
@@ -117,10 +111,8 @@ def _effect_rows(
     contrast: Contrast | None,
 ) -> pl.DataFrame:
     data = stratum.data
-    if isinstance(stratum, Unfitted):
-        return _untested_rows(sets, options, data, label, Status.NO_DESIGN)
-    if contrast is None:
-        return _untested_rows(sets, options, data, label, Status.NOT_ESTIMABLE)
+    if isinstance(stratum, Unfitted) or contrast is None:
+        return _untested_rows(sets, options, data, label, questions.why_unanswered(stratum))
     columns = stratum.effects([contrast], Options())
     t, df, p_value, status = (
         np.broadcast_to(columns[name], (1, data.genes.height))[0]

@@ -136,3 +136,11 @@ def criteria(log_likelihood: FloatArray, parameters: IntArray, nobs: IntArray) -
         "aic": 2 * parameters - 2 * log_likelihood,
         "bic": np.log(nobs) * parameters - 2 * log_likelihood,
     }
+
+
+def liberal_chi_square(test: Test) -> str:
+    """Word the warning for a large-sample test of few samples."""
+    return (
+        f"With under 10 residual df, the chi-square reference of {test}() is liberal: it "
+        "gives too many small p-values. anova() corrects for that."
+    )

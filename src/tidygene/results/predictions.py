@@ -1,6 +1,6 @@
 """The table of ``predict``: each gene's fitted mean at some points of the design."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -12,17 +12,15 @@ import polars as pl
 from tidygene.arguments import as_names
 from tidygene.data.convert import Table, frame_of, to_polars
 from tidygene.data.dataset import Dataset
-from tidygene.data.keys import positions_in
-from tidygene.data.roles import check_columns, list_keys, pick, with_plain_names
+from tidygene.data.key_labels import rows_named
 from tidygene.data.stratum import Unfitted
 from tidygene.data.text import is_text
 from tidygene.data.variables import covariate
 from tidygene.design import factors
-from tidygene.design.contrasts import Contrast, Point, contrast_rows
+from tidygene.design.contrasts import Contrast, contrast_rows
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import BoolArray, IntArray
-from tidygene.engine.status import Status
-from tidygene.errors import ArgumentError, DataError, LevelError, listing, quote, suggestion
+from tidygene.errors import ArgumentError, DataError, LevelError, quote
 from tidygene.execution.batches import GeneBatch
 from tidygene.formula.values import Factor
 from tidygene.results import questions, tables
@@ -53,18 +51,14 @@ def prediction_table(
     options: Options,
 ) -> pl.DataFrame:
     """Give a row for each of the genes and each point."""
-    designs = [stratum.design for stratum in strata if isinstance(stratum, StratumFit)]
     schema = dataset.source.collect_schema()
     if isinstance(points, str | list | tuple):
         names = as_names("points", points)
-        grids = questions.in_each(designs, partial(_grid_of_cells, names, schema))
+        grids = questions.in_each_design(strata, partial(_grid_of_cells, names, schema))
     else:
-        grids = list(_grids_of_frame(to_polars(cast(Table, points), "points"), designs, schema))
-    usual, remaining = next(filter(None, grids)), iter(grids)
-    tasks = [
-        (stratum, next(remaining) if isinstance(stratum, StratumFit) else None, chosen)
-        for stratum, chosen in zip(strata, _chosen_genes(dataset, genes), strict=True)
-    ]
+        grids = _grids_of_frame(to_polars(cast(Table, points), "points"), strata, schema)
+    usual = next(filter(None, grids))
+    tasks = list(zip(strata, grids, _chosen_genes(dataset, genes), strict=True))
     tasks = [task for task in tasks if task[2] is None or task[2].any()]
     return tables.stack(dataset.each(lambda task: _table(*task, usual, options.conf_level), tasks))
 
@@ -86,7 +80,7 @@ def _table(
             kernel = partial(_cell_sizes, stratum.design, grid.factors)
             columns["nobs"] = stratum.passes_of(chosen).map(kernel)
     else:
-        status = Status.NO_DESIGN if isinstance(stratum, Unfitted) else Status.NOT_ESTIMABLE
+        status = questions.why_unanswered(stratum)
         columns = dict.fromkeys(PREDICTED, np.array([np.nan])) | {"status": np.array([status])}
     places = (grid or usual).table
     gene, point = np.indices((genes.height, places.height), np.uint32).reshape(2, -1)
@@ -115,18 +109,21 @@ def _grid_of_cells(names: list[str], schema: pl.Schema, design: Design) -> _Grid
 
 
 def _grids_of_frame(
-    frame: pl.DataFrame, designs: Sequence[Design], schema: pl.Schema
-) -> Iterable[_Grid]:
-    """The same points for every stratum. A level that none of them has is an error."""
+    frame: pl.DataFrame, strata: Sequence[StratumFit | Unfitted], schema: pl.Schema
+) -> list[_Grid | None]:
+    """Give every stratum the same points. A level that none of them has is an error."""
     if frame.is_empty():
         raise ArgumentError("points has no rows. Give one for each point to predict at.")
-    columns = [[(c.name, value) for value in _values(c, designs[0], schema)] for c in frame]
-    rows: list[Point] = list(zip(*columns, strict=True))
-    points = list(map(Contrast.at, rows))
-    known = [_has_levels(design, points) for design in designs]
-    for i in np.flatnonzero(~np.any(known, axis=0)):
-        contrast_rows(designs[0], [points[i]], designs[0].probe)  # whose error names the level
-    return (_Grid(frame, points, each) for each in known)
+    first = next(stratum.design for stratum in strata if isinstance(stratum, StratumFit))
+    columns = [[(c.name, value) for value in _values(c, first, schema)] for c in frame]
+    points = [Contrast.at(row) for row in zip(*columns, strict=True)]
+    grids = [
+        None if isinstance(s, Unfitted) else _Grid(frame, points, _has_levels(s.design, points))
+        for s in strata
+    ]
+    for i in np.flatnonzero(~np.any([grid.known for grid in grids if grid], axis=0)):
+        contrast_rows(first, [points[i]], first.probe)  # whose error names the level
+    return grids
 
 
 def _has_levels(design: Design, points: list[Contrast]) -> BoolArray:
@@ -165,42 +162,9 @@ def _chosen_genes(dataset: Dataset, genes: Any) -> Sequence[BoolArray | None]:
     """For each stratum, a mask of the genes that were asked for, or None for all."""
     if genes is None:
         return [None] * len(dataset.strata)
-    asked = _gene_keys(genes, dataset.roles.by)
-    masks, found = [], np.zeros(asked.height, bool)
-    for data in dataset.strata:
-        places = positions_in(_as_text(asked), _as_text(pick(data.genes, asked.columns)))
-        found[places[places >= 0]] = True
-        masks.append(places >= 0)
-    if not found.all():
-        unknown, ids = asked.filter(~found), dataset.strata[0].genes[asked.columns[0]]
-        offer = suggestion(unknown[0, 0], ids.cast(pl.String))
-        raise DataError(f"The fit has no gene {list_keys(unknown)}. {offer}")
-    return masks
-
-
-def _gene_keys(genes: Any, by: Sequence[str]) -> pl.DataFrame:
-    """The distinct keys of one gene, a list of genes, or a table that has the key columns."""
-    if not by:
+    if not dataset.roles.by:
         raise ArgumentError("The fit is one model, with no by=, so leave out genes=.")
-    if isinstance(genes, pl.LazyFrame) or hasattr(genes, "columns"):
-        table = to_polars(genes, "genes")
-        shared = [name for name in by if name in table.columns]
-        check_columns(table.schema, shared or by)
-        keys = pick(table, shared)
-    else:
-        listed = [genes] if isinstance(genes, str) or not isinstance(genes, Iterable) else genes
-        rows = [gene if isinstance(gene, tuple) else (gene,) for gene in listed]
-        if any(len(row) != len(by) for row in rows):
-            raise ArgumentError(
-                f"A gene is named by {listing(by)}. Give a list with a tuple of those for each "
-                "gene, or a table with some of those columns."
-            )
-        keys = frame_of(pl.Series(n, [r[i] for r in rows], strict=False) for i, n in enumerate(by))
-    if keys.is_empty():
-        raise ArgumentError("genes= names no gene. Check any filter that chose them.")
-    return keys.filter(with_plain_names(keys).select(pl.struct(pl.all()).is_first_distinct())[:, 0])
-
-
-def _as_text(keys: pl.DataFrame) -> pl.DataFrame:
-    """Keys as text, so that ``7157`` and ``"7157"`` name the same gene."""
-    return with_plain_names(keys).cast(pl.String)
+    known = pl.concat(data.genes for data in dataset.strata)
+    chosen = np.zeros(known.height, bool)
+    chosen[rows_named(known, genes, "gene", by_one_key=False)] = True
+    return np.split(chosen, np.cumsum([data.genes.height for data in dataset.strata])[:-1])

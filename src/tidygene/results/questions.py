@@ -3,48 +3,64 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tidygene.arguments import Names, as_names
 from tidygene.data.dataset import Dataset
+from tidygene.data.stratum import Unfitted
 from tidygene.data.variables import shared_covariate
 from tidygene.design import contrast_text, names, nesting
 from tidygene.design.contrast_text import Contrasts, Written
 from tidygene.design.contrasts import Contrast, contrast_rows
 from tidygene.design.matrix import Design, Samples
 from tidygene.design.nesting import Hypothesis
+from tidygene.engine.status import Status
 from tidygene.errors import ArgumentError, DesignError, FormulaError, LevelError, quote
 from tidygene.formula.parse import NO_RESPONSE, Formula, parse
 from tidygene.formula.values import missing
+from tidygene.parallel import Result
 from tidygene.results.protocol import StratumFit
-
-Asked = TypeVar("Asked")
-Answer = TypeVar("Answer")
 
 Wanted = dict[str, Callable[[Design], dict[str, Contrast]]]
 """Each request by name, with how to find its labelled contrasts in a design."""
 
 
-def in_each(strata: Sequence[Asked], ask: Callable[[Asked], Answer]) -> list[Answer | None]:
-    """Ask each stratum, with None for one that cannot answer. If none can, raise its error."""
-    answers: list[Answer | None] = []
+def in_each(
+    strata: Sequence[StratumFit | Unfitted], ask: Callable[[StratumFit], Result]
+) -> list[Result | None]:
+    """Ask each stratum, with None if it is unfitted or cannot answer. If none can, raise why."""
+    answers: list[Result | None] = []
     errors = []
     for stratum in strata:
         try:
-            answers.append(ask(stratum))
+            answers.append(None if isinstance(stratum, Unfitted) else ask(stratum))
         except DesignError as error:
             answers.append(None)
             errors.append(error)
-    if len(errors) == len(strata):
+    if all(answer is None for answer in answers):
         raise errors[0]
     return answers
 
 
-def resolve(strata: Sequence[StratumFit], wanted: Wanted) -> list[dict[str, Contrast | None]]:
+def in_each_design(
+    strata: Sequence[StratumFit | Unfitted], ask: Callable[[Design], Result]
+) -> list[Result | None]:
+    """Do the same for a question that needs only each stratum's design."""
+    return in_each(strata, lambda stratum: ask(stratum.design))
+
+
+def why_unanswered(stratum: StratumFit | Unfitted) -> Status:
+    """Give the status for the null rows of a stratum that has no answer."""
+    return Status.NO_DESIGN if isinstance(stratum, Unfitted) else Status.NOT_ESTIMABLE
+
+
+def resolve(
+    strata: Sequence[StratumFit | Unfitted], wanted: Wanted
+) -> list[dict[str, Contrast | None]]:
     """Find each stratum's contrasts by label. One that only other strata have is None."""
     resolved: list[dict[str, Contrast | None]] = [{} for _ in strata]
     for find in wanted.values():
-        answers = in_each([stratum.design for stratum in strata], find)
+        answers = in_each_design(strata, find)
         lacking = dict.fromkeys(next(answer for answer in answers if answer is not None))
         for found, answer in zip(resolved, answers, strict=True):
             found |= answer if answer is not None else {k: found.get(k) for k in lacking}
@@ -134,12 +150,15 @@ class Tested(NamedTuple):
     drop: Names
     contrasts: Contrasts | None
 
+    def check(self) -> None:
+        """Refuse more than one of them."""
+        if sum(way is not None for way in self) > 1:
+            raise ArgumentError("Give only one of a reduced formula, drop= and contrasts=.")
+
 
 def hypotheses(dataset: Dataset, tested: Tested, stratum: StratumFit) -> list[Hypothesis]:
     """Find the pairs of nested models that a test compares."""
     design = stratum.design
-    if sum(way is not None for way in tested) > 1:
-        raise ArgumentError("Give only one of a reduced formula, drop= and contrasts=.")
     if tested.drop is not None:
         return [nesting.dropping(design, as_names("drop", tested.drop))]
     if tested.contrasts is not None:

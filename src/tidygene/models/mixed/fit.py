@@ -5,6 +5,9 @@ import polars as pl
 from tidygene.models.linear.fit import LinearFit
 from tidygene.models.mixed.stratum import MixedStratumFit
 from tidygene.parallel import working
+from tidygene.results.fit import TableJob
+from tidygene.results.protocol import StratumFit
+from tidygene.results.questions import in_each
 
 
 class MixedFit(LinearFit):
@@ -12,6 +15,10 @@ class MixedFit(LinearFit):
 
     @working("variance_components")
     def variance_components(self) -> pl.DataFrame:
-        found = [s.variance_components() for s in self._fitted if isinstance(s, MixedStratumFit)]
-        table = self._gene_table([(labels, columns.copy) for labels, columns in found])
+        def job(stratum: StratumFit) -> TableJob:
+            assert isinstance(stratum, MixedStratumFit)
+            labels, columns = stratum.variance_components()
+            return labels, columns.copy
+
+        table = self._gene_table(in_each(self._strata, job))
         return table.rename({"term": "component"})

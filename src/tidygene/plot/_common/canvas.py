@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
+from tidygene.data.key_labels import labels_of_rows
 from tidygene.errors import ArgumentError, TidygeneError
 
 if TYPE_CHECKING:
@@ -91,20 +92,9 @@ def text(columns: pl.DataFrame, default: str = "") -> pl.Series:
     """Each row of some columns, of any dtype, as one label."""
     if not columns.width:
         return pl.repeat(default, columns.height, eager=True)
-    parts = pl.DataFrame({str(i): _as_text(column) for i, column in enumerate(columns)})
-    joined = parts.select(pl.concat_str(pl.all().fill_null("null"), separator=" / ")).to_series()
+    joined = labels_of_rows(columns)
     unsafe = joined.filter(joined.str.contains(f"{_ENDS_SCRIPT}|{_CONTROL}|{_RESERVED}")).unique()
     return joined.replace({label: inert(label) for label in unsafe})
-
-
-def _as_text(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
-        return pl.Series(list(map(str, column.to_list())), dtype=pl.String)
-    if isinstance(column.dtype, pl.Datetime):
-        return column.dt.to_string("%F %T%.f" + ("%:z" if column.dtype.time_zone else ""))
-    if column.dtype == pl.Time:
-        return column.dt.to_string("%T%.f")
-    return column.cast(pl.String)
 
 
 def panels_of(rows: pl.DataFrame) -> list[str]:

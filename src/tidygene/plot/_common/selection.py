@@ -1,13 +1,13 @@
 """Name the genes, samples and strata of a fit, and find the ones that a user asks for."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias, cast
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import polars as pl
 
-from tidygene.data.convert import Table, to_polars
-from tidygene.data.roles import check_columns, pick
-from tidygene.errors import ArgumentError, DataError, listing, suggestion
+from tidygene.data.convert import Table
+from tidygene.data.key_labels import rows_named
+from tidygene.errors import ArgumentError
 from tidygene.plot._common.canvas import PALETTE, text, title_of
 from tidygene.plot._common.variables import ChartVariable, main_factor
 from tidygene.results.view import FitView, StratumView
@@ -68,45 +68,4 @@ def wanted_genes(view: FitView, genes: Genes) -> list[str]:
 
 def wanted_labels(known: pl.DataFrame, given: Genes, noun: str) -> list[str]:
     """List the labels of the genes or samples that a user names, among the ``known`` keys."""
-    labels, keys = text(known), known.columns
-    if isinstance(given, pl.LazyFrame) or hasattr(given, "columns"):
-        table = to_polars(cast(Table, given), f"{noun}s")
-        shared = [name for name in keys if name in table.columns]
-        check_columns(table.schema, shared or keys)
-        asked, spellings = text(pick(table, shared)).to_list(), [text(pick(known, shared))]
-    else:
-        asked = _asked(given, keys, noun)
-        spellings = [labels, *(text(key.to_frame()) for key in known)]
-    if not asked:
-        raise ArgumentError(f"There are no {noun}s to plot. Check any filter that chose them.")
-    # A symbol may stand for several genes. A value that two keys hold is read as the first.
-    found: dict[str, list[str]] = {}
-    for spelling in spellings:
-        among = spelling.is_in([name for name in asked if name not in found])
-        for name, label in zip(spelling.filter(among), labels.filter(among), strict=True):
-            found.setdefault(name, []).append(label)
-    if unknown := [name for name in dict.fromkeys(asked) if name not in found]:
-        choices = pl.concat(spellings).unique().sort().to_list()
-        raise DataError(
-            f"The fit has no {noun} {listing(unknown)}. {suggestion(unknown[0], choices)}"
-        )
-    return list(dict.fromkeys(label for name in asked for label in found[name]))
-
-
-def _asked(genes: Any, by: Sequence[str], noun: str) -> list[str]:
-    """Write one gene or sample, or many, as text. Each is a tuple of its keys, or one of them."""
-    if isinstance(genes, pl.Expr):
-        raise ArgumentError(f"Give the {noun}s by name, or as a table that you have filtered.")
-    if isinstance(genes, tuple) and len(genes) == len(by) > 1:
-        genes = genes if all(isinstance(gene, tuple) for gene in genes) else [genes]
-    elif isinstance(genes, str | bytes) or not isinstance(genes, Iterable):
-        genes = [genes]
-    rows = [gene if isinstance(gene, tuple) else (gene,) for gene in genes]
-    if {len(row) for row in rows} not in (set(), {1}, {len(by)}):
-        raise ArgumentError(
-            f"A {noun} is named by {listing(by)}. Give a tuple of those for each, one of them for "
-            "each, or a table."
-        )
-    columns = enumerate(zip(*rows, strict=True))
-    keys = pl.DataFrame({str(i): pl.Series(list(values), strict=False) for i, values in columns})
-    return text(keys).to_list()
+    return text(known[rows_named(known, given, noun)]).unique(maintain_order=True).to_list()
