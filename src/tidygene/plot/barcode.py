@@ -51,8 +51,8 @@ def barcode(
         )
     name, member = _members(sets, name, results.keys)
     effect = results.numbers("log2_fold_change", "estimate")
-    rows = results.names.with_columns(results.numbers("p_value"), effect=effect, member=member)
-    rows = rows.with_columns(results.numbers(results.basis), call=results.calls(effect, alpha))
+    rows = results.with_p_values().with_columns(effect=effect, member=member)
+    rows = rows.with_columns(call=results.calls(effect, alpha))
     rows, lost = with_results(rows, "effect", "p_value")
     evidence = pl.col("effect").sign() * -pl.col("p_value").log10()
     rows = rows.sort(evidence.fill_nan(0), "effect", maintain_order=True)
@@ -79,8 +79,7 @@ def barcode(
     width, height = canvas.panel_size(len(panels))[0], 170
     x = axis("rank", "Genes, ranked from down to up", padding=2)
     y = axis("enrichment", "Enrichment", zero=True, padding=0, range=[height - _BARS - 8, 6])
-    color = canvas.colors("call", "", ["up", "down", "neither"])
-    color["scale"]["range"] = [RED, BLUE, "#777777"]
+    color = canvas.fixed_colors("call", {"up": RED, "down": BLUE, "neither": "#777777"})
     tips = {"gene": results.gene_title, "effect": effect.name}
     tips |= {column: column for column in ("p_value", "p_adjusted")}
     bars = layer("points").mark_rule(y=height - _BARS, y2=height, opacity=0.7, aria=False)

@@ -5,7 +5,6 @@ from typing import Any
 import polars as pl
 from scipy import special
 
-from tidygene.errors import DataError
 from tidygene.parallel import working
 from tidygene.plot._common import canvas, crowding, selection
 from tidygene.plot._common.canvas import BLUE, INK, Chart, alt, axis
@@ -30,11 +29,8 @@ def diagnostics(fit: Fit[Any], genes: Genes = None, *, thin: bool = True) -> Cha
     view = FitView.of(fit)
     observations = Observations(view, genes)
     rows, _, lost = observations.rows()
-    rows, undefined = crowding.drawable(rows, "std_resid")
-    if rows.is_empty():
-        raise DataError(
-            "There are no residuals to plot, because the model fits exactly. See fit.problems()."
-        )
+    if_none = "There are no residuals to plot, because the model fits exactly. See fit.problems()."
+    rows, undefined = crowding.drawable(rows, "std_resid", if_none=if_none)
     residual = pl.col("std_resid")
     # Blom's plotting positions, as in R's qqnorm for small samples.
     share = rows.select(((residual.rank("ordinal") - 0.375) / (pl.len() + 0.25)).over("panel"))

@@ -33,12 +33,9 @@ def gene_sets(table: Table, *, n: int = 15, alpha: float = 0.05) -> Chart:
     strata = [name for name in frame.columns[: frame.columns.index("set")] if name != "term"]
     results = ResultTable.read(frame, "set", strata)
     direction = results.table["direction"].cast(pl.String).fill_null("either way")
-    rows = results.names.select("panel", set="name", size=results.table["size"])
-    rows = rows.with_columns(results.numbers("p_value")).with_columns(
-        results.numbers(results.basis)
-    )
+    rows = results.with_p_values().drop("gene").rename({"name": "set"})
     called = pl.col(results.basis) < alpha
-    rows = rows.with_columns(direction=direction, significant=called)
+    rows = rows.with_columns(results.table["size"], direction=direction, significant=called)
     if rows["p_value"].is_null().all():
         raise DataError("No set has a p-value, so there is nothing to plot. See the status column.")
     rows, lost = with_results(rows, "p_value", noun="set")
@@ -48,9 +45,8 @@ def gene_sets(table: Table, *, n: int = 15, alpha: float = 0.05) -> Chart:
     ranked = rows.sort("p_value", maintain_order=True)
     bars, zeros = with_heights(ranked.filter(pl.int_range(pl.len()).over("panel") < n))
 
-    directions = [direction for direction in _COLORS if direction in bars["direction"]]
-    color = canvas.colors("direction", "", directions)
-    color["scale"]["range"] = [_COLORS[direction] for direction in directions]
+    palette = {way: color for way, color in _COLORS.items() if way in bars["direction"]}
+    color = canvas.fixed_colors("direction", palette)
     pale = {"expr": "datum.significant ? 1 : 0.35"}
     names = {"labelLimit": _LONGEST_NAME, "ticks": False, "domain": False, "labelPadding": 4}
     # There is room beyond the longest bar for its label.

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tidygene.arguments import check_choice
-from tidygene.errors import ArgumentError, DataError, span
+from tidygene.errors import ArgumentError, span
 from tidygene.parallel import working
 from tidygene.plot._common import canvas, crowding, selection
 from tidygene.plot._common.canvas import BLUE, INK, RED, Chart, axis, layer
@@ -85,9 +85,10 @@ def _draw(view: FitView, kind: ScatterKind, title: str, thin: bool, note: str = 
     points = pl.concat(clouds)
     panels = canvas.panels_of(points)
     x, y = (pl.col(name).log() if first.log_axes else pl.col(name) for name in "xy")
-    points, lost = crowding.drawable(points.with_columns(_x=x, _y=y), "_x", "_y", noun="gene")
-    if points.is_empty():
-        raise DataError("No gene has a variance to plot. See fit.problems().")
+    if_none = "No gene has a variance to plot. See fit.problems()."
+    points, lost = crowding.drawable(
+        points.with_columns(_x=x, _y=y), "_x", "_y", noun="gene", if_none=if_none
+    )
     points, thinned = crowding.thinned(points.drop("_x", "_y"), x, y, thin)
 
     position = {"x": axis("x", first.x_title), "y": axis("y", first.y_title)}
@@ -103,8 +104,9 @@ def _draw(view: FitView, kind: ScatterKind, title: str, thin: bool, note: str = 
     if lines:
         layers["lines"] = pl.concat(lines)
         names = layers["lines"]["line"].unique(maintain_order=True).to_list()
-        color = canvas.colors("line", "", names)
-        color["scale"]["range"] = [INK if name in first.references else RED for name in names]
+        color = canvas.fixed_colors(
+            "line", {n: INK if n in first.references else RED for n in names}
+        )
         marks.append(layer("lines").mark_line(aria=False).encode(**position, color=color))
     skipped = len(view.strata) - len(scatters)
     no_prior = f"Not shown: {skipped:,} of the strata, which have no prior." if skipped else ""

@@ -198,8 +198,7 @@ def _scatter(drawn: _Samples, names: list[str]) -> Chart:
 
 def _shapes(symbol: ChartVariable) -> dict[str, Any]:
     """Encode a variable as shapes. Numbers, such as a batch's, are levels too."""
-    order = symbol.sort_key().arg_sort(nulls_last=True)
-    levels = symbol.labels[order].unique(maintain_order=True).to_list()
+    levels = symbol.ordered_labels()
     if len(levels) > len(canvas.SHAPES):
         raise ArgumentError(
             f"shape= can tell {len(canvas.SHAPES)} values apart, but {listing([symbol.name])} has "

@@ -7,7 +7,7 @@ import polars as pl
 from tidygene.arguments import Names
 from tidygene.data.convert import Table
 from tidygene.data.roles import pick
-from tidygene.errors import ArgumentError, DataError, counted
+from tidygene.errors import ArgumentError, counted
 from tidygene.plot._common import canvas, crowding
 from tidygene.plot._common.canvas import INK, Chart, alt, axis, layer
 from tidygene.plot._common.result_table import as_frame, split_keys
@@ -41,9 +41,8 @@ def variance_components(table: "Table | Fit[Any]", *, within: Names = None) -> C
         component=canvas.text(pick(frame, ["component"])),
         share=pl.col("share").cast(pl.Float64),
     )
-    rows, lost = crowding.drawable(rows, "share")
-    if rows.is_empty():
-        raise DataError("No gene has variance components to plot. See fit.problems().")
+    if_none = "No gene has variance components to plot. See fit.problems()."
+    rows, lost = crowding.drawable(rows, "share", if_none=if_none)
     panels, count = canvas.panels_of(rows), rows["gene"].n_unique()
     canvas.check_panels(len(panels), "Filter the table.")
     components = rows["component"].unique(maintain_order=True).to_list()

@@ -136,8 +136,7 @@ def _points(
         raise DataError('The table has no column "shrunk". Give shrink=True to the verb too.')
     if shrink is not False and "shrunk" in results.table:
         effect, titles["effect"] = results.numbers("shrunk"), f"Shrunken {titles['effect'].lower()}"
-    points = results.names.with_columns(results.numbers("p_value"), effect=effect)
-    points = points.with_columns(results.numbers(results.basis))
+    points = results.with_p_values().with_columns(effect=effect)
     # The raw effect gives the direction, because a shrunken one may be zero.
     return points.with_columns(call=results.calls(raw, alpha)), titles, effect.name
 
@@ -170,8 +169,7 @@ def _guide_marks(position: dict[str, Any]) -> list[Any]:
 
 
 def _dots(calls: pl.Series, with_zeros: bool) -> Any:
-    color = canvas.colors("call", "", ["up", "down", "neither"])
-    color["scale"]["range"] = [RED, BLUE, GREY]
+    color = canvas.fixed_colors("call", {"up": RED, "down": BLUE, "neither": GREY})
     # Points that overlap hide how many they are, so the legend gives each colour's share.
     shares = {
         call: f"{(calls == call).sum() / len(calls):.1%}" for call in color["scale"]["domain"]

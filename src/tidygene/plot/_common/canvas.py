@@ -187,6 +187,12 @@ def colors(field: str, title: str, levels: Sequence[str] | None) -> dict[str, An
     }
 
 
+def fixed_colors(field: str, palette: Mapping[str, str]) -> dict[str, Any]:
+    """Give each level of a field its own colour, under a legend with no title."""
+    scale = {"domain": list(palette), "range": list(palette.values())}
+    return colors(field, "", list(palette)) | {"scale": scale}
+
+
 def symbols(field: str, title: str, levels: Sequence[str] | None) -> dict[str, Any]:
     """The encodings of points: colour, and shape too where there are many levels."""
     color = colors(field, title, levels)

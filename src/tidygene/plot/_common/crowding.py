@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from tidygene.arguments import check_choice
-from tidygene.errors import counted
+from tidygene.errors import DataError, counted
 
 _MOST_POINTS = 6_000
 _MOST_BYTES = 1_400_000
@@ -12,9 +12,16 @@ _FIELD_BYTES = 22  # a number, its punctuation and its indent, in the JSON that 
 _MOST_TOP = 100
 
 
-def drawable(points: pl.DataFrame, *needed: str, noun: str = "row") -> tuple[pl.DataFrame, str]:
-    """The rows that are finite in these fields, and a note on the others."""
+def drawable(
+    points: pl.DataFrame, *needed: str, noun: str = "row", if_none: str | None = None
+) -> tuple[pl.DataFrame, str]:
+    """Keep the rows that are finite in these fields, and note the others.
+
+    If none is left, ``if_none`` is raised as an error, where it is given.
+    """
     kept = points.filter(pl.col(*needed).is_finite().pipe(pl.all_horizontal))
+    if if_none is not None and kept.is_empty():
+        raise DataError(if_none)
     lost = points.height - kept.height
     return kept, f"Not shown: {counted(lost, noun)} with no value to plot." if lost else ""
 

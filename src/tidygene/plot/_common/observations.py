@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tidygene.data.roles import pick
-from tidygene.errors import DataError, shortened
+from tidygene.errors import shortened
 from tidygene.plot._common import canvas, crowding, selection
 from tidygene.plot._common.variables import ChartVariable
 from tidygene.results.fit import Fit
@@ -45,11 +45,8 @@ class Observations:
             frames.append(keys.hstack(stratum.observations(mask)))
         rows = pl.concat(frames).with_columns(columns).filter(~pl.col("padding")).drop("padding")
         rows = rows.sort(pl.col("gene").cast(pl.Enum(self._wanted)), maintain_order=True)
-        observed, note = crowding.drawable(rows, "value")
-        if observed.is_empty():
-            raise DataError(
-                "These genes were not observed in any sample, so there is nothing to plot."
-            )
+        if_none = "These genes were not observed in any sample, so there is nothing to plot."
+        observed, note = crowding.drawable(rows, "value", if_none=if_none)
         return observed, canvas.panels_of(rows), note
 
     def predictions(self, fit: Fit[Any], points: pl.DataFrame) -> pl.DataFrame:

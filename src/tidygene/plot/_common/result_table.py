@@ -72,6 +72,10 @@ class ResultTable:
         panels = self.panels
         return f"{kind}: {panels[0]}" if len(panels) == 1 and panels[0] else kind
 
+    def with_p_values(self) -> pl.DataFrame:
+        """Give the ``names`` with ``p_value``, and with ``p_adjusted`` if the table has it."""
+        return self.names.with_columns(map(self.numbers, dict.fromkeys(["p_value", self.basis])))
+
     def calls(self, effect: pl.Series, alpha: float) -> pl.Expr:
         """Call each row up, down or neither."""
         side = pl.when(effect > 0).then(pl.lit("up")).otherwise(pl.lit("down"))
@@ -101,7 +105,7 @@ def as_frame(data: Table, verb: str, *needed: str) -> pl.DataFrame:
     """Read what must be a table from this verb, with some rows and the needed columns."""
     if isinstance(data, Fit):
         raise ArgumentError(f"This chart takes a table, not a fit. Pass fit.{verb}.")
-    table = data.collect() if isinstance(data, pl.LazyFrame) else to_polars(data)
+    table = to_polars(data)
     if lacking := [name for name in needed if name not in table]:
         raise DataError(
             f"The table has no column {listing(lacking)}, only {listing(table.columns, 8)}. "
@@ -122,13 +126,11 @@ def with_heights(rows: pl.DataFrame) -> tuple[pl.DataFrame, int]:
 
 def with_results(rows: pl.DataFrame, *needed: str, noun: str = "row") -> tuple[pl.DataFrame, str]:
     """Keep the rows that have these results, of which there must be some, and note the others."""
-    rows, note = drawable(rows, *needed, noun=noun)
-    if rows.is_empty():
-        raise DataError(
-            f"No row has a value for {' and '.join(needed)}, so there is nothing to plot. See the "
-            "status column. A test of several coefficients has no one effect: use tg.plot.p_values."
-        )
-    return rows, note
+    if_none = (
+        f"No row has a value for {' and '.join(needed)}, so there is nothing to plot. See the "
+        "status column. A test of several coefficients has no one effect: use tg.plot.p_values."
+    )
+    return drawable(rows, *needed, noun=noun, if_none=if_none)
 
 
 def split_keys(

@@ -63,8 +63,12 @@ class ChartVariable:
         """Take a few whole numbers, such as batches, as a factor, as `explain_components` does."""
         if not self.column.dtype.is_numeric() or is_continuous(self.values.drop_nulls()):
             return self
-        levels = self.labels[self.values.arg_sort(nulls_last=True)].unique(maintain_order=True)
-        return replace(self, values=self.labels, levels=levels.to_list())
+        return replace(self, values=self.labels, levels=self.ordered_labels())
+
+    def ordered_labels(self) -> list[str]:
+        """List the distinct labels, in the order of their levels or numbers."""
+        order = self.sort_key().arg_sort(nulls_last=True)
+        return self.labels[order].unique(maintain_order=True).to_list()
 
     def axis(self, field: str) -> dict[str, Any]:
         """Encode a number or time as a position."""
