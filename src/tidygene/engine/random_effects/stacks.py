@@ -16,6 +16,8 @@ def product(a: FloatArray, b: FloatArray) -> FloatArray:
     if rows * a.shape[2] * columns > ONE_THREAD:
         genes = max(len(a), len(b))
         return np.stack([matmul(a[gene % len(a)], b[gene % len(b)]) for gene in range(genes)])
+    if a.shape[2] == 0:
+        return np.zeros((max(len(a), len(b)), rows, columns))
     if min(rows, columns) > _THIN:
         return a @ b
     if rows <= columns:
@@ -63,6 +65,8 @@ def invert(matrices: FloatArray, floor: FloatArray | None = None) -> tuple[Float
 
 def from_directions(directions: FloatArray, inverse_pivots: FloatArray) -> FloatArray:
     """Give U·diag(1/d)·U′ with genes first, from the solver's factors, which have genes last."""
+    if len(directions) <= _THIN:
+        return genes_first(np.einsum("ikg,jkg->ijg", directions, directions * inverse_pivots))
     transposed = genes_first(directions.swapaxes(0, 1))
     return product(transposed.mT, transposed * inverse_pivots.T[:, :, None])
 

@@ -17,7 +17,8 @@ from tidygene.models.mixed.newton import Optimum, minimize
 Starts = tuple[IntArray, FloatArray]
 """Some genes, each with a Λ to start from. A gene may come more than once."""
 
-_RATIOS = np.array([0, 0.3, 1.2, 4, 15, 100])
+# The scan's variances are evenly spaced in log(1 + variance), from 0 to about 50.
+_LOGS = np.linspace(0, 4, 5)
 _SINGULAR_RATIOS = np.array([5, 50])
 _FAR_RATIO = 500
 _ANGLES = np.linspace(0, np.pi, 8, endpoint=False)
@@ -38,11 +39,18 @@ def search(likelihood: Likelihood, largest: FloatArray) -> Optimum:
 def _starts(likelihood: Likelihood) -> Iterator[Starts]:
     """Scan with all variances equal, and then each pair of correlated effects."""
     effects = len(likelihood.design.effects)
-    roots = np.sqrt(_RATIOS)[:, None, None] * np.eye(effects)
-    scan = _scan(likelihood, roots)[0]
+
+    def roots(logs: FloatArray) -> FloatArray:
+        return np.sqrt(np.expm1(logs))[:, None, None] * np.eye(effects)
+
+    scan = _scan(likelihood, roots(_LOGS))[0]
     lowest = scan.min(axis=1)
-    genes, points = _valleys(np.pad(scan, ((0, 0), (1, 1)), constant_values=np.inf), lowest)
-    yield genes, roots[points]
+    padded = np.pad(scan, ((0, 0), (1, 1)), constant_values=np.inf)
+    genes, points = _valleys(padded, lowest)
+    # Start at the bottom of the parabola through a valley's three points, unless it is at an end.
+    before, at, after = (padded[genes, points + offset] for offset in range(3))
+    shift = np.nan_to_num((before - after) / (2 * (before - 2 * at + after)))
+    yield genes, roots(_LOGS[points] + shift * _LOGS[1])
     for pair in parameters(likelihood.design)[effects:]:
         yield from _correlated_starts(likelihood, pair, lowest)
 
