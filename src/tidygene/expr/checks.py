@@ -33,7 +33,7 @@ Cautions = dict[str, str]
 _FEWEST_TO_JUDGE = 10
 
 
-def check_text(formula: Formula, schema: pl.Schema, groups: GroupSet) -> None:
+def check_text_columns(formula: Formula, schema: pl.Schema, groups: GroupSet) -> None:
     """Refuse text that was probably not meant as levels, such as ages."""
     sizes = groups.sizes
     for name in formula.covariates:

@@ -39,7 +39,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Estimates(Question):
+class EffectQuestion(Question):
     """A question whose answer is a row for each of some contrasts."""
 
     options: Options
@@ -70,7 +70,7 @@ class Estimates(Question):
 
 
 @dataclass(frozen=True)
-class Coefficients(Estimates):
+class Coefficients(EffectQuestion):
     """All coefficients, or those of some labels, terms or variables."""
 
     terms: list[str] | None
@@ -81,7 +81,7 @@ class Coefficients(Estimates):
     def rows(self, design: GroupDesign, cautions: Cautions) -> dict[str, Row]:
         rows = {}
         for name in self.terms or map(term_label, design.formula.terms):
-            chosen = coefficients_named(design, name, cautions)
+            chosen = coefficients_if_any(design, name, cautions)
             for label in (design.labels[i] for i in chosen):
                 rows[label] = Row(Contrast.of(label), design.groups_with_coefficient[label])
             if not chosen:
@@ -89,7 +89,7 @@ class Coefficients(Estimates):
         return rows
 
 
-class AtPoints(Estimates):
+class AtPoints(EffectQuestion):
     """Estimates at points of the design, which average over the levels that they leave out."""
 
     def needs_same_rows(self, formula: Formula, rows: pl.DataFrame, drops: bool) -> bool:
@@ -106,7 +106,7 @@ class AtPoints(Estimates):
 
 
 @dataclass(frozen=True)
-class Contrasts(AtPoints):
+class WrittenContrasts(AtPoints):
     """Contrasts by name, however they are written."""
 
     written: Mapping[str, Written]
@@ -194,7 +194,7 @@ def _averages(design: GroupDesign, contrast: Contrast, factor: Atom) -> bool:
     return bool(weights) and (interacts or abs(sum(weights)) > 1e-13 * sum(map(abs, weights)))
 
 
-def coefficients_named(design: GroupDesign, name: str, cautions: Cautions) -> list[int]:
+def coefficients_if_any(design: GroupDesign, name: str, cautions: Cautions) -> list[int]:
     """Find the coefficients with this name. There may be none, if the groups lack levels."""
     try:
         return names.coefficients_named(design, name)

@@ -28,8 +28,8 @@ from tidygene.expr.groups import GroupSet
 from tidygene.expr.level_search import find_levels
 from tidygene.expr.questions import Question
 from tidygene.formula.parse import Formula
-from tidygene.models.analysis import Analysis, Result
-from tidygene.parallel import working
+from tidygene.models.analysis import Analysis
+from tidygene.parallel import Result, working
 from tidygene.results import tables
 from tidygene.results.fit import Fit
 from tidygene.results.protocol import ResultSchema
@@ -131,7 +131,7 @@ def _answer(
 ) -> Iterator[Answer]:
     """Sort groups of about one size into sets that can share a design, and answer for each."""
     formula, groups = model.formula, groups.with_shared(model.formula.covariates)
-    checks.check_text(formula, schema, groups)
+    checks.check_text_columns(formula, schema, groups)
     complete, observed = groups.has_values(formula.covariates), groups.has_values(model.measures)
     if model.weights is not None:
         observed &= measure(groups.rows[model.weights]) > 0

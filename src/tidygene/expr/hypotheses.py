@@ -12,7 +12,7 @@ from tidygene.design.nesting import Hypothesis
 from tidygene.errors import SameModelError
 from tidygene.expr.checks import Cautions
 from tidygene.expr.design import GroupDesign
-from tidygene.expr.estimates import Contrasts, coefficients_named, in_labels
+from tidygene.expr.estimates import WrittenContrasts, coefficients_if_any, in_labels
 from tidygene.expr.questions import Question
 from tidygene.formula.parse import Formula, Term, parse, source_of, term_label
 from tidygene.formula.syntax import Atom
@@ -60,10 +60,10 @@ class Tests(Question):
 
 
 @dataclass(frozen=True)
-class JointTest(Tests):
+class TestOfContrasts(Tests):
     """The test that several contrasts are all zero. It is null if a group lacks a level of any."""
 
-    contrasts: Contrasts
+    contrasts: WrittenContrasts
 
     def needs_same_rows(self, formula: Formula, rows: pl.DataFrame, drops: bool) -> bool:
         return self.contrasts.needs_same_rows(formula, rows, drops)
@@ -89,7 +89,7 @@ class JointTest(Tests):
 
 def _dropping(design: GroupDesign, dropped: list[str], cautions: Cautions) -> Hypothesis:
     """Drop terms or coefficients. Groups with nothing to drop get a test with no df."""
-    found = {name: coefficients_named(design, name, cautions) for name in dropped}
+    found = {name: coefficients_if_any(design, name, cautions) for name in dropped}
     if all(chosen for name, chosen in found.items() if "[" in name):
         try:
             return nesting.dropping(design, dropped)

@@ -50,7 +50,7 @@ class Model:
     def contrast(self, contrasts: Contrasts, *, conf_level: float = 0.95) -> pl.Expr:
         """A list of structs, one for each contrast."""
         return self._estimates(
-            "contrast", estimates.Contrasts(Options(conf_level), named(contrasts))
+            "contrast", estimates.WrittenContrasts(Options(conf_level), named(contrasts))
         )
 
     def pairwise(
@@ -105,7 +105,7 @@ class Model:
         return self._aggregate("residuals", asked.EachRow(".resid"), pl.List(pl.Float64)).explode()
 
     def _estimates(
-        self, name: str, question: estimates.Estimates, by: Sequence[str] = ()
+        self, name: str, question: estimates.EffectQuestion, by: Sequence[str] = ()
     ) -> pl.Expr:
         dtype = pl.List(structs.effect_dtype(self._model.family.schema, by))
         return self._aggregate(name, question, dtype)
@@ -117,8 +117,8 @@ class Model:
         is_of_each_term = reduced is None and drop is None and contrasts is None
         question = hypotheses.Tests(test, reduced, as_optional_names("drop", drop))
         if contrasts is not None:
-            jointly = estimates.Contrasts(Options(), named(contrasts))
-            question = hypotheses.JointTest(test, None, [], jointly)
+            jointly = estimates.WrittenContrasts(Options(), named(contrasts))
+            question = hypotheses.TestOfContrasts(test, None, [], jointly)
         dtype = structs.test_dtype(self._model.family.schema, test)
         return self._aggregate(test, question, pl.List(dtype) if is_of_each_term else dtype)
 

@@ -8,7 +8,7 @@ from scipy import special
 from tidygene.parallel import working
 from tidygene.plot._common import canvas, crowding, selection
 from tidygene.plot._common.canvas import BLUE, INK, Chart, alt, axis
-from tidygene.plot._common.observations import Observations
+from tidygene.plot._common.observations import ObservationRows
 from tidygene.plot._common.selection import Genes
 from tidygene.results.fit import Fit
 from tidygene.results.view import FitView
@@ -27,7 +27,7 @@ def diagnostics(fit: Fit[Any], genes: Genes = None, *, thin: bool = True) -> Cha
         thin: As in `volcano`.
     """
     view = FitView.of(fit)
-    observations = Observations(view, genes)
+    observations = ObservationRows(view, genes)
     rows, _, lost = observations.rows()
     if_none = "There are no residuals to plot, because the model fits exactly. See fit.problems()."
     rows, undefined = crowding.drawable(rows, "std_resid", if_none=if_none)

@@ -11,7 +11,7 @@ from tidygene.errors import DataError, LevelError
 from tidygene.parallel import working
 from tidygene.plot._common import canvas, crowding, selection
 from tidygene.plot._common.canvas import BLUE, GREY, INK, PALETTE, Chart, alt, axis, layer
-from tidygene.plot._common.observations import Observations
+from tidygene.plot._common.observations import ObservationRows
 from tidygene.plot._common.selection import Genes
 from tidygene.plot._common.variables import ChartVariable, main_factor
 from tidygene.results.fit import Fit
@@ -48,7 +48,7 @@ def genes(
         thin: As in `volcano`.
     """
     view = FitView.of(fit)
-    observations = Observations(view, genes)
+    observations = ObservationRows(view, genes)
     variables = [observations.variable(name) for name in view.variables if name != join]
     across = _default_x(variables) if x is None else observations.variable(x)
     across = across or ChartVariable.of_column(pl.Series("samples", ["all"] * len(observations)))
@@ -101,7 +101,7 @@ def genes(
 def _means(
     fit: Fit[Any],
     view: FitView,
-    observations: Observations,
+    observations: ObservationRows,
     rows: pl.DataFrame,
     shown: dict[str, ChartVariable],
 ) -> pl.DataFrame | None:

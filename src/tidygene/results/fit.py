@@ -48,7 +48,7 @@ class Fit(Generic[S]):
         return summary.as_html(self._summary())
 
     def _summary(self) -> Description:
-        return summary.summarize(type(self).__name__, self._strata, self._dataset.roles)
+        return summary.describe_fit(type(self).__name__, self._strata, self._dataset.roles)
 
     @property
     def _fitted(self) -> list[S]:
@@ -280,7 +280,7 @@ class Fit(Generic[S]):
     @working("glance")
     def glance(self) -> pl.DataFrame:
         """A row for each gene, with broom's measures of fit."""
-        jobs = questions.in_each(self._strata, lambda stratum: ([], stratum.glance))
+        jobs: list[TableJob | None] = questions.in_each(self._strata, lambda s: ([], s.glance))
         return self._gene_table(jobs)
 
     @overload

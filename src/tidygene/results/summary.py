@@ -51,7 +51,7 @@ def as_html(summary: Description) -> str:
 
 
 @np.errstate(all="ignore")
-def summarize(name: str, every: Sequence[StratumFit | Unfitted], roles: Roles) -> Description:
+def describe_fit(name: str, every: Sequence[StratumFit | Unfitted], roles: Roles) -> Description:
     """Put the family's own description among the facts that all fits have."""
     strata = [stratum for stratum in every if not isinstance(stratum, Unfitted)]
     unfitted = [stratum for stratum in every if isinstance(stratum, Unfitted)]

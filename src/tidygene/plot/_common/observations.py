@@ -14,7 +14,7 @@ from tidygene.results.fit import Fit
 from tidygene.results.view import FitView, StratumView
 
 
-class Observations:
+class ObservationRows:
     """The values, fitted values and diagnostics of the genes that a user names."""
 
     def __init__(self, view: FitView, genes: selection.Genes) -> None:
