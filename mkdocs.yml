@@ -11,27 +11,19 @@ nav:
   - tutorial.md
   - four-studies.md
   - How to:
-      - reading-files.md
+      - data.md
       - quality-control.md
-      - formulas.md
-      - contrasts.md
-      - reporting.md
-      - gene-sets.md
-      - counts.md
-      - choosing-a-test.md
-      - missing-values.md
+      - models.md
       - repeated-measures.md
-      - strata.md
-      - single-cells.md
-      - expressions.md
+      - choosing-a-test.md
+      - comparisons.md
+      - reporting.md
       - plots.md
-      - large-data.md
+      - expressions.md
   - Look up:
       - from-r.md
-      - glossary.md
       - reference.md
       - methods.md
-      - limits.md
       - benchmarks.md
       - architecture.md
 

@@ -24,7 +24,6 @@ if __name__ == "__main__":  # the workers import this file too
                 sample="sample",
                 executor=client.get_executor(),
             )
-            table = fit.moderate().anova(drop="group")
+            table = fit.moderate().top("group", n=5)
 
-    ranked = table.sort("p_value", nulls_last=True)
-    print(ranked.select("gene", "statistic", "p_value", "p_adjusted").head())
+    print(table.select("gene", "comparison", "estimate", "p_adjusted"))

@@ -39,7 +39,7 @@ print(counts.head())
 formula = "count ~ donor + condition"
 keys = {"by": "gene", "sample": "sample", "within": "cell_type"}
 expressed = tg.filter_expressed(counts, formula, **keys)
-tests = tg.glm_nb(expressed, formula, **keys).anova(drop="condition")
+tests = tg.glm_nb(expressed, formula, **keys).top("condition", n=None)
 print(
     tests.group_by("cell_type", maintain_order=True).agg(
         tested=pl.len(), changed=(pl.col("p_adjusted") < 0.05).sum()

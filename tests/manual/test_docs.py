@@ -73,7 +73,7 @@ def test_four_studies_are_short():
 
 
 def test_glossary_matches_the_code():
-    page = (DOCS / "glossary.md").read_text(encoding="utf-8")
+    page = (DOCS / "reference.md").read_text(encoding="utf-8")
     columns, statuses = (
         dict(re.findall(r"^\| `(.+?)` \| (.+) \|$", part, re.MULTILINE))
         for part in page.split("## Statuses")

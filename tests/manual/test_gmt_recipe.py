@@ -1,16 +1,18 @@
-"""The GMT recipe of docs/gene-sets.md gives the sets that are in the file, however it was saved."""
+"""The GMT recipe of docs/reporting.md gives the sets that are in the file, however it was saved."""
 
+import polars as pl
 import pytest
 from pages import DOCS, blocks
 
+(RECIPE,) = [block.code for block in blocks(DOCS / "reporting.md") if "sets.gmt" in block.code]
 CLEAN = "One, two\thttp://example.org\t1\t007\nThree\t\tNA\tMARCH1\n"
 
 
 def read(text, folder, monkeypatch):
     (folder / "sets.gmt").write_bytes(text.encode())
     monkeypatch.chdir(folder)
-    namespace = {}
-    exec(blocks(DOCS / "gene-sets.md")[0].code, namespace)
+    namespace = {"pl": pl}
+    exec(RECIPE, namespace)
     return namespace["sets"]
 
 

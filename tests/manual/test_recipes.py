@@ -1,4 +1,4 @@
-"""The recipes of docs/reading-files.md give the values that are in their files."""
+"""The recipes of docs/data.md give the values that are in their files."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ from pages import DOCS, blocks
 
 from tidygene import DataError
 
-BLOCKS = [block.code for block in blocks(DOCS / "reading-files.md")]
+BLOCKS = [block.code for block in blocks(DOCS / "data.md")]
 COUNTS = [1520, 1387, 12, 9, 20480, 18950, 310, 275, 85, 0, 4120, 3890]
 LOGS = [10.57, 10.44, 3.7, 3.32, 14.32, 14.21, 8.28, 8.11, 6.43, None, 12.01, 11.93]
 DESIGN = [("WT", 10.5), ("WT", 28), ("KO", 10.5), ("KO", 28)]

@@ -46,7 +46,7 @@ def check_sets(sets: object) -> None:
         raise ArgumentError(
             'sets must be a frame of "set" and "gene", or a mapping such as {"name": genes}, not '
             f"{type(sets).__name__}. They come before the effect.\n"
-            'Read a file first: the page "Gene sets" in the manual has the lines for a GMT file.'
+            'Read a file first: the section "Gene sets" of the manual has the lines for a GMT file.'
         )
 
 

@@ -57,8 +57,7 @@ def lm(
     Examples:
         >>> import tidygene as tg
         >>> fit = tg.lm(tg.datasets.leukemia(), "expression ~ lineage", by="gene", sample="sample")
-        >>> table = fit.moderate().tidy("lineage")
-        >>> table.sort("p_value", nulls_last=True)["gene"][0]
+        >>> fit.moderate().top("lineage")["gene"][0]
         '38147_at'
     """
     check_choice("sample_weights", sample_weights, (False, True))
