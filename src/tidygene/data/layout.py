@@ -86,8 +86,8 @@ def repeated_pairs(keys: pl.DataFrame) -> DataError:
     return DataError(
         f"There are several rows for at least {counted(keys.height, 'combination')} of "
         f"{listing(keys.columns)}: {list_keys(keys)}. by= must name a gene, or a probe if probes "
-        "share genes; if samples recur in cell types or tissues, name that column in within=; "
-        "otherwise look for a join that repeated rows."
+        "share genes, and sample= one sample, not its donor; if samples recur in cell types or "
+        "tissues, name that column in within=; otherwise look for a join that repeated rows."
     )
 
 

@@ -51,6 +51,13 @@ def find_term(design: Design, name: str) -> Term | None:
 def unknown(design: Design, name: str) -> DesignError:
     """The error for a name that the model does not have."""
     formula = design.formula.fixed_part()
+    for term in design.formula.random:
+        variables = [variable for atom in term.atoms for variable in atom.variables]
+        if name not in formula.covariates and find_label(name, [term.label, *variables]):
+            return DesignError(
+                f"{quote(name)} is only in the random part of the model, and estimates and tests "
+                "are of fixed terms. For the size of a random term, use variance_components()."
+            )
     known = [*formula.covariates, *map(term_label, formula.terms), *design.labels]
     return DesignError(
         f"The model has no coefficient, term or variable {quote(name)}. {suggestion(name, known)}"

@@ -128,6 +128,12 @@ def against(design: Design, reduced: Design) -> Hypothesis:
     if not lost:
         full, smaller = quote(design.formula.text), quote(reduced.formula.text)
         terms = [term_label(term) for term in design.formula.terms if term]
+        if design.formula.random:
+            raise SameModelError(
+                f"The reduced model {smaller} has the same fixed terms as {full}. Tests keep the "
+                "random terms, so there is nothing to test. For their size, use "
+                "variance_components()."
+            )
         raise SameModelError(
             f"The reduced model {smaller} is the same as the full model {full}, so there is "
             f"nothing to test. Remove one of {listing(terms)} from it."

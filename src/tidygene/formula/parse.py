@@ -129,9 +129,12 @@ def _check_not_fixed(formula: Formula) -> None:
     fixed = {frozenset(source_of(atom) or atom for atom in term) for term in formula.terms}
     for term in formula.random:
         if () in term.effects and frozenset(source_of(a) or a for a in term.grouping) in fixed:
+            grouping = term_label(term.grouping)
             raise DesignError(
-                f"{quote(term_label(term.grouping))} is a fixed term, and also the grouping of "
-                f"{term.label}, so no variance is left between its levels. Keep one of the two."
+                f"{quote(grouping)} is a fixed term, and also the grouping of {term.label}, so no "
+                "variance is left between its levels. Keep one of the two. For donors nested in a "
+                "fixed arm, write arm + (1 | arm:donor); for a trend in a number that is also a "
+                "grouping, I(day) + (1 | day)."
             )
 
 

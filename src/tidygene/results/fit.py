@@ -116,7 +116,7 @@ class Fit(Generic[S]):
                 ``"bonferroni"``, ``"qvalue"`` or None.
             threshold: Test that the effect is larger than this, either way: a log2 fold change for
                 counts, and otherwise in the response's units.
-            log_odds: Add limma's B statistic. For moderated linear fits.
+            log_odds: Add limma's B statistic. For moderated linear fits without random terms.
             shrink: Add the effect shrunken towards zero by what all genes show (``shrunk``), with
                 its ``shrunk_sd`` and ``lfsr``. For counts it is a log2 fold change.
         """
@@ -180,7 +180,8 @@ class Fit(Generic[S]):
         Args:
             points: A frame with a row for each point. Or the names of factors, for every
                 combination of their levels; ``nobs`` then counts the gene's observations in each.
-            genes: The only genes to compute: one, a list, or a frame that has their keys.
+            genes: The only genes to compute: one, a list, or a frame that has their keys. A
+                moderated mixed fit still reads all genes, for each point's prior.
             conf_level: Of the confidence interval.
 
         Examples:

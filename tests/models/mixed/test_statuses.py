@@ -74,9 +74,86 @@ def test_the_residual_variance_may_be_zero_where_the_effects_fit_every_sample():
         data.filter(donor="d00", visit="v1")
     )
     fit = tg.lm(data, FORMULA, **KEYS)
-    assert fit.problems().is_empty()
-    assert (fit.variance_components().filter(component="residual")["share"] < 1e-3).any()
-    assert fit.tidy()["df"].is_between(0, 11.01).all()
+    components = fit.variance_components()
+    assert set(components["status"]) == {"ok"}
+    vanishing = components.filter(pl.col("share") < 1e-3, component="residual")["gene"]
+    # The difference between visits then rests on that donor, and nothing measures its error.
+    table = fit.tidy().filter(pl.col("gene").is_in(vanishing.implode()))
+    assert set(table.select("term", "status").rows()) == {
+        ("Intercept", "ok"),
+        ("visit[T.v1]", "too_few_groups"),
+    }
+    assert set(vanishing) <= set(fit.problems()["gene"])
+    assert fit.tidy()["df"].drop_nulls().is_between(0.5, 11.01).all()
+
+
+@pytest.mark.filterwarnings("ignore:With under 10 residual df")
+@pytest.mark.parametrize("moderated", [False, True])
+def test_a_hypothesis_with_next_to_no_df_is_not_tested(moderated):
+    data = trial(60, missing=0.9).cast({"visit": pl.Enum(["v0", "v1", "v2"])})
+    fit = tg.lm(data, FORMULA, **KEYS)
+    model = tg.expr.lm(FORMULA)
+    genes = data.group_by("gene", maintain_order=True).agg(model.tidy(), model.glance())
+    if moderated:
+        fit, genes = fit.moderate(), genes.with_columns(tg.expr.moderate("tidy"))
+    fitted = fit.variance_components().filter(component="donor", status="ok").select("gene")
+    for table, df in [
+        (fit.tidy(), "df"),
+        (fit.pairwise("visit"), "df"),
+        (fit.predict("visit", genes=fitted), "df"),
+        (fit.anova(), "df_residual"),
+        (fit.wald(), "df_residual"),
+    ]:
+        table = table.join(fitted, on="gene")
+        assert "too_few_groups" in table["status"].to_list()
+        assert table[df].is_not_null().equals(table["status"] == "ok")
+        assert table[df].min() >= 0.5
+    assert fit.glance().filter(status="ok")["p_value"].null_count() == 0
+    by_expression = genes.select("gene", "tidy").explode("tidy").unnest("tidy")
+    assert by_expression["status"].equals(fit.tidy()["status"])
+    np.testing.assert_allclose(by_expression["p_value"], fit.tidy()["p_value"], rtol=1e-2)
+
+
+def test_moderated_predictions_of_some_genes_use_the_priors_of_all():
+    fit = tg.lm(trial(20, missing=0.2), FORMULA, **KEYS).moderate(trend=True)
+    assert fit.predict("visit", genes="g0003").equals(fit.predict("visit").filter(gene="g0003"))
+
+
+def test_genes_that_are_constant_within_donors_are_a_perfect_fit_of_nested_terms():
+    means = pl.when(Y.is_not_null()).then(Y.mean().over("gene", "donor"))
+    data = trial(12, donors=4, missing=0.2).with_columns(y=means)
+    fit = tg.lm(data, "y ~ arm + (1 | donor/tissue)", **KEYS)
+    assert fit.problems()["status"].to_list() == ["perfect_fit"] * 12
+
+
+def test_asking_for_a_test_of_a_random_term_points_to_its_variance():
+    fit = tg.lm(trial(3), FORMULA, **KEYS)
+    for ask in (
+        lambda: fit.lrt("~ visit"),
+        lambda: fit.anova(drop="donor"),
+        lambda: fit.lrt(drop="(1|donor)"),
+        lambda: fit.tidy("donor"),
+    ):
+        with pytest.raises(tg.DesignError, match="variance_components"):
+            ask()
+
+
+@pytest.mark.parametrize(
+    ("refused", "remedy"),
+    [
+        ("y ~ batch + (1 | batch)", "y ~ I(batch) + (1 | batch)"),
+        ("y ~ arm + (1 | arm/donor)", "y ~ arm + (1 | arm:donor)"),
+    ],
+)
+def test_the_remedies_for_a_grouping_that_is_also_fixed_work(refused, remedy):
+    with pytest.raises(tg.DesignError, match=r"arm:donor.*I\(day\)"):
+        tg.lm(trial(3), refused, **KEYS)
+    assert tg.lm(trial(3), remedy, **KEYS).problems().is_empty()
+
+
+def test_a_donor_given_as_the_sample_is_named_as_a_likely_cause():
+    with pytest.raises(tg.DataError, match="not its donor"):
+        tg.lm(trial(3), FORMULA, by="gene", sample="donor")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from tidygene.models.mixed.search import search
 
 # Beyond this ratio of a variance to the residual one, the residuals are only rounding error.
 _LARGEST_RATIO = 1e11
+_STALLED_RATIO = 1e7
 # Where the effects can fit any data exactly, the residual variance may truly be 0. This ratio then
 # stands for that, because the information on the variances loses digits with the ratio's cube.
 _LARGEST_RATIO_IF_SATURATED = 2e4
@@ -100,7 +101,9 @@ def estimate_variances(
         best = search(likelihood, np.where(saturated, _LARGEST_RATIO_IF_SATURATED, _LARGEST_RATIO))
         root[usable], deviance[usable] = best.root, best.deviance
         status[usable[~best.converged]] = Status.NOT_CONVERGED
-        exact = (root**2).sum(axis=(1, 2)) > 0.1 * _LARGEST_RATIO
+        # On the way to the largest ratio, rounding error can stall a search that has no end.
+        limit = np.where(status == Status.NOT_CONVERGED, _STALLED_RATIO, 0.1 * _LARGEST_RATIO)
+        exact = (root**2).sum(axis=(1, 2)) > limit
         status[exact] = Status.PERFECT_FIT
     return Estimate(root.transpose(1, 2, 0), deviance, status)
 

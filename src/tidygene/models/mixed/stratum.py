@@ -31,6 +31,9 @@ from tidygene.results.protocol import (
 from tidygene.results.tables import Columns
 
 _FEWEST_FOR_CHI_SQUARE = 10
+# One spare group gives about 1 df. Far below that, the samples say nothing of a hypothesis's
+# variance, so its standard error may be any number, even 0.
+_FEWEST_FOR_TEST = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +65,10 @@ class MixedStratumFit(GaussianStratumFit):
             summary.residual_variance, summary.residual_variance_df, summary.status
         )
 
+    def status(self) -> IntArray:
+        fewest = np.fmin.reduce(self.summary.coefficients.df, axis=0)
+        return _unless_too_few_df(super().status(), fewest)
+
     def _scale(self, tested: Effects | MixedComparison, df: FloatArray) -> Scale:
         """Give what each hypothesis is tested against, as hypotheses × genes."""
         rows = [variances.scale() for variances in self._of_hypotheses(tested, df)]
@@ -69,7 +76,8 @@ class MixedStratumFit(GaussianStratumFit):
 
     def _of_hypotheses(self, tested: Effects | MixedComparison, df: FloatArray) -> list[Variances]:
         variance = tested.variance_to_moderate if self.moderated else tested.variance
-        rows = [_variances(*row, self.summary.status) for row in zip(variance, df, strict=True)]
+        statuses = _unless_too_few_df(self.summary.status, df)
+        rows = [_variances(*row) for row in zip(variance, df, statuses, strict=True)]
         if self.moderated:
             return [row.moderate(self.covariate, self.robust, unequal=True) for row in rows]
         return rows
@@ -105,13 +113,17 @@ class MixedStratumFit(GaussianStratumFit):
         self, points: list[Contrast], chosen: BoolArray | None, conf_level: float
     ) -> Columns:
         if self.moderated:  # Each point has a prior of its own, which takes all the genes.
-            return super().predictions(points, chosen, conf_level)
-        *roots, status = (
-            inference.of_chosen(array, chosen)
-            for array in (self.pilot_root, self.summary.root, self.summary.status)
-        )
-        effects = self.passes_of(chosen).map(partial(self.mixed.estimates, points), *roots)
-        scale = _variances(effects.variance, effects.df, status).scale()
+            effects = self._estimates(points)
+            scale = self._scale(effects, effects.df).of_chosen(chosen)
+            effects = Effects._make(inference.of_chosen(array, chosen) for array in effects)
+        else:
+            *roots, status = (
+                inference.of_chosen(array, chosen)
+                for array in (self.pilot_root, self.summary.root, self.summary.status)
+            )
+            effects = self.passes_of(chosen).map(partial(self.mixed.estimates, points), *roots)
+            status = _unless_too_few_df(status, effects.df)
+            scale = _variances(effects.variance, effects.df, status).scale()
         return inference.prediction_columns(
             effects.estimate, effects.unscaled_variance, scale, conf_level
         )
@@ -120,7 +132,8 @@ class MixedStratumFit(GaussianStratumFit):
         summary, kernel = self.summary, partial(self.mixed.compare, hypotheses, test)
         comparison = self.passes.map(kernel, self.pilot_root, summary.root, summary.status)
         columns = self._test(comparison, test)
-        known = (summary.status == Status.OK) & (comparison.df > 0)
+        status = _unless_too_few_df(summary.status, comparison.variance_df)
+        known = (status == Status.OK) & (comparison.df > 0)
         columns["sum_of_squares"] = np.where(known, comparison.sum_of_squares, np.nan)
         columns["sigma_term"] = np.where(known, np.sqrt(comparison.variance_to_moderate), np.nan)
         return columns | self._fold_change_column(comparison.estimate)
@@ -152,7 +165,7 @@ class MixedStratumFit(GaussianStratumFit):
             "df_residual": summary.nobs - summary.rank,
             "nobs": summary.nobs,
             "mean_expression": summary.mean,
-            "status": self.status(),
+            "status": _unless_too_few_df(self.status(), comparison.variance_df),
             **self.gene_variances().glance_columns(),
         }
 
@@ -201,6 +214,12 @@ class MixedStratumFit(GaussianStratumFit):
             prior = ["one for each hypothesis; that of the residual variance has", *prior]
         facts = {"Random": list(_describe_components(strata)), **facts, "Prior": prior}
         return Description(title.replace("linear model", "linear mixed model"), facts)
+
+
+def _unless_too_few_df(status: IntArray, df: FloatArray) -> IntArray:
+    """Mark the hypotheses, of genes that are otherwise in order, that have next to no df."""
+    too_few = (status == Status.OK) & (df < _FEWEST_FOR_TEST)
+    return np.where(too_few, int(Status.TOO_FEW_GROUPS), status)
 
 
 def _variances(estimate: FloatArray, df: FloatArray, status: IntArray) -> Variances:
