@@ -44,6 +44,12 @@ def check_choice(argument: str, value: object, choices: Collection[object]) -> N
         raise ArgumentError(f"{argument} must be one of {listing(choices, 12)}, not {value!r}.")
 
 
+def check_flags(**flags: object) -> None:
+    """Refuse an argument that is neither True nor False."""
+    for argument, flag in flags.items():
+        check_choice(argument, flag, (False, True))
+
+
 def check_number(
     argument: str, value: object, low: float, high: float, *, whole: bool = False
 ) -> None:

@@ -11,7 +11,7 @@ from itertools import dropwhile
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import check_choice, check_not_negative
+from tidygene.arguments import check_choice, check_flags, check_not_negative
 from tidygene.data.scales import looks_unlogged, warn_of_unlogged
 from tidygene.data.variables import measure
 from tidygene.engine import shrinkage
@@ -48,7 +48,7 @@ def moderate(
         adjust: As in a fit's ``tidy``.
         threshold: Likewise.
     """
-    check_choice("robust", robust, (False, True))
+    check_flags(robust=robust)
     check_choice("adjust", adjust, ADJUSTMENTS)
     check_not_negative(threshold=threshold)
     # polars finds the result's dtype by a trial on made-up rows, so real ones are checked apart.

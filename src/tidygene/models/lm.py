@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from functools import partial
 
-from tidygene.arguments import Names, check_choice
+from tidygene.arguments import Names, check_flags
 from tidygene.data.convert import Table
 from tidygene.formula.parse import Functions, parse
 from tidygene.models import cautions
@@ -60,7 +60,7 @@ def lm(
         >>> fit.moderate().top("lineage")["gene"][0]
         '38147_at'
     """
-    check_choice("sample_weights", sample_weights, (False, True))
+    check_flags(sample_weights=sample_weights)
     analysis = Analysis.read(
         data,
         parse(formula, functions, allows_random=True),

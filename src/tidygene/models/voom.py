@@ -4,7 +4,7 @@ from concurrent.futures import Executor
 from functools import partial
 from numbers import Real
 
-from tidygene.arguments import Names, check_choice
+from tidygene.arguments import Names, check_flags
 from tidygene.data.convert import Table
 from tidygene.errors import ArgumentError
 from tidygene.formula.parse import Functions, parse
@@ -59,7 +59,7 @@ def voom(
         >>> counts = tg.filter_expressed(tg.datasets.pasilla(), "count ~ condition", **keys)
         >>> table = tg.voom(counts, "count ~ condition", **keys).moderate().tidy("condition")
     """
-    check_choice("sample_weights", sample_weights, (False, True))
+    check_flags(sample_weights=sample_weights)
     if span is not None and not (isinstance(span, Real) and 0 < span <= 1):
         raise ArgumentError(f"span must be above 0 and at most 1, not {span!r}.")
     parsed = parse(formula, functions, allows_random=True)

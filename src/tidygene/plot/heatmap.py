@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, as_optional_names, check_choice
+from tidygene.arguments import Names, as_optional_names, check_flags
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import ArgumentError, counted
 from tidygene.parallel import working
@@ -49,12 +49,7 @@ def heatmap(
             they keep the order that they were given in.
         cluster_samples: Put similar samples together in the same way.
     """
-    for name, flag in {
-        "scale": scale,
-        "cluster": cluster,
-        "cluster_samples": cluster_samples,
-    }.items():
-        check_choice(name, flag, (False, True))
+    check_flags(scale=scale, cluster=cluster, cluster_samples=cluster_samples)
     view = FitView.of(fit)
     default = selection.sample_color(view, None, "heatmap")
     strips = [selection.sample_variable(view, name) for name in as_optional_names("color", color)]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import check_choice
+from tidygene.arguments import check_flags
 from tidygene.errors import ArgumentError, span
 from tidygene.parallel import working
 from tidygene.plot._common import canvas, crowding, selection
@@ -35,7 +35,7 @@ def mean_variance(fit: Fit[Any], *, weighted: bool = False, thin: bool = True) -
         weighted: For `voom`, show what is left after weighting, with the prior. It should be flat.
         thin: As in `volcano`.
     """
-    check_choice("weighted", weighted, (False, True))
+    check_flags(weighted=weighted)
     kind: ScatterKind = "weighted_mean_variance" if weighted else "mean_variance"
     return _draw(FitView.of(fit), kind, "Mean and variance", thin)
 

@@ -8,7 +8,7 @@ from typing import Literal, Unpack, get_args, overload
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, check_choice
+from tidygene.arguments import Names, check_choice, check_flags
 from tidygene.data.convert import Table
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import FloatArray
@@ -79,7 +79,7 @@ def normalize(
         'normalized'
     """
     check_choice("method", method, get_args(Method))
-    check_choice("lazy", lazy, (False, True))
+    check_flags(lazy=lazy)
     formula = response_only(value)
     analysis = read_by_sample("normalize", data, formula, by, sample, within, sheet, executor)
     analysis.dataset.check_unused(["normalized"])

@@ -7,7 +7,7 @@ from typing import Literal, Unpack, overload
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, check_choice
+from tidygene.arguments import Names, check_flags
 from tidygene.data.convert import Table
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import FloatArray
@@ -85,7 +85,7 @@ def vst(
         >>> tg.vst(tg.datasets.pasilla(), "count", by="gene", sample="sample").columns[-1]
         'vst'
     """
-    check_choice("lazy", lazy, (False, True))
+    check_flags(lazy=lazy)
     is_formula = isinstance(count, str) and "~" in count
     formula = parse(count, allows_random=True) if is_formula else response_only(count)
     analysis = read_by_sample("vst", data, formula, by, sample, within, sheet, executor)

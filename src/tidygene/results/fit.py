@@ -8,7 +8,14 @@ from typing import Any, Generic, Literal, TypeVar, overload
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, as_optional_names, check_alpha, check_choice, check_count
+from tidygene.arguments import (
+    Names,
+    as_optional_names,
+    check_alpha,
+    check_choice,
+    check_count,
+    check_flags,
+)
 from tidygene.data.convert import Table
 from tidygene.data.dataset import Dataset
 from tidygene.data.sets import Sets, check_sets
@@ -295,7 +302,7 @@ class Fit(Generic[S]):
             lazy: Give a LazyFrame. On data that are read in parts it is made a part at a time, so
                 that it can be filtered or sunk to a file, and its rows come part by part.
         """
-        check_choice("lazy", lazy, (False, True))
+        check_flags(lazy=lazy)
         names = self._fitted[0].diagnostics().names
         self._dataset.check_unused(names)
         jobs = [s if isinstance(s, Unfitted) else _row_job(s) for s in self._strata]

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tidygene.arguments import check_choice, check_not_negative
+from tidygene.arguments import check_flags, check_not_negative
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.engine.status import Status
 from tidygene.engine.tails import chi_square_tail, f_tail, t_quantile, t_tail
@@ -32,8 +32,7 @@ class Options:
         if not isinstance(self.conf_level, Real) or not 0 < self.conf_level < 1:
             raise ArgumentError(f"conf_level must be between 0 and 1, not {self.conf_level!r}.")
         check_not_negative(threshold=self.threshold)
-        check_choice("log_odds", self.log_odds, (False, True))
-        check_choice("shrink", self.shrink, (False, True))
+        check_flags(log_odds=self.log_odds, shrink=self.shrink)
 
 
 class Scale(NamedTuple):

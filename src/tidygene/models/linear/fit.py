@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import check_choice
+from tidygene.arguments import check_flags
 from tidygene.data.roles import list_keys
 from tidygene.data.scales import looks_unlogged, warn_of_unlogged
 from tidygene.data.stratum import Unfitted
@@ -36,7 +36,7 @@ class LinearFit(Fit[GaussianStratumFit]):
             raise ArgumentError(
                 f"trend must be True, False or the name of a column, not {trend!r}."
             )
-        check_choice("robust", robust, (False, True))
+        check_flags(robust=robust)
 
         def moderated(stratum: GaussianStratumFit | Unfitted) -> GaussianStratumFit | Unfitted:
             if isinstance(stratum, Unfitted):

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import check_choice
+from tidygene.arguments import check_flags
 from tidygene.errors import DataError, counted
 
 _MOST_POINTS = 6_000
@@ -35,7 +35,7 @@ def thinned(
     and every cell keeps the same share of its points, but at least one. The new field ``n`` says
     how many points each stands for, which `opacity` makes up for.
     """
-    check_choice("thin", thin, (False, True))
+    check_flags(thin=thin)
     most = min(_MOST_POINTS, _MOST_BYTES // _row_bytes(points))
     if not thin or points.height <= most:
         return points, ""
