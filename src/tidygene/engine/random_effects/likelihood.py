@@ -168,7 +168,7 @@ class Derivatives(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class ProfiledLikelihood:
     """The deviance of a batch of genes as a function of Γ, with β and σ² profiled out."""
 
     products: CrossProducts
@@ -188,7 +188,7 @@ class Likelihood:
         residuals: FloatArray,
         nobs: IntArray,
         reml: bool = True,
-    ) -> "Likelihood":
+    ) -> "ProfiledLikelihood":
         """Reduce genes' least-squares fits to what their REML, or their plain likelihood, needs."""
         weighted = fixed.weigh(residuals)
         return cls(
@@ -204,7 +204,7 @@ class Likelihood:
         """The layout of the random effects."""
         return self.products.design
 
-    def of_genes(self, genes: IntArray) -> "Likelihood":
+    def of_genes(self, genes: IntArray) -> "ProfiledLikelihood":
         """Keep some of the genes."""
         return replace(
             self,
@@ -215,7 +215,7 @@ class Likelihood:
             marginal=self.marginal and self.marginal.of_genes(genes),
         )
 
-    def simplified(self) -> "Likelihood":
+    def simplified(self) -> "ProfiledLikelihood":
         """Give the same deviance without the dense columns of X, where that is quick to arrange.
 
         One absorbed effect has the same Γ in any orthonormal basis. If all genes share N, its

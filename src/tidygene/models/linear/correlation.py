@@ -9,7 +9,7 @@ import numpy as np
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.basis import Basis
 from tidygene.engine.groups import Groups
-from tidygene.engine.random_effects.likelihood import Likelihood
+from tidygene.engine.random_effects.likelihood import ProfiledLikelihood
 from tidygene.engine.robust import trimmed_mean
 from tidygene.engine.status import Status
 from tidygene.models.linear.generalized import Correlation, block_design, root_and_sign
@@ -79,11 +79,13 @@ def differ_beyond_chance(scores: FloatArray) -> bool:
     return bool(squares.mean() > 1.1 + 3 * max(squares.std(), 1) / np.sqrt(len(known)))
 
 
-def _likelihood(basis: Basis, data: Observations, blocks: Groups) -> tuple[Likelihood, BoolArray]:
+def _likelihood(
+    basis: Basis, data: Observations, blocks: Groups
+) -> tuple[ProfiledLikelihood, BoolArray]:
     """Give the genes' REML likelihood, and find those with enough samples and blocks."""
     fit, nobs = least_squares(basis, data), data.counts()
     fixed = fit.factorization
-    likelihood = Likelihood.of(block_design(blocks, fixed), fixed, fit.residuals, nobs)
+    likelihood = ProfiledLikelihood.of(block_design(blocks, fixed), fixed, fit.residuals, nobs)
     occupied = (blocks.sums(data.precision()) > 0).sum(axis=0)
     usable = (gene_status(fit, data, likelihood.rss) == Status.OK) & (likelihood.df > 2)
     return likelihood, usable & (occupied > 1) & (occupied < nobs - 1)

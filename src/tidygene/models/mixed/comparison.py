@@ -7,7 +7,7 @@ import numpy as np
 from tidygene.engine import triangular
 from tidygene.engine.arrays import FloatArray, IntArray, reciprocal
 from tidygene.engine.random_effects.equations import factor
-from tidygene.engine.random_effects.likelihood import Likelihood
+from tidygene.engine.random_effects.likelihood import ProfiledLikelihood
 from tidygene.engine.random_effects.stacks import genes_first
 from tidygene.engine.solver import Factorization
 from tidygene.engine.status import Status
@@ -45,8 +45,8 @@ def by_wald(
 
 def by_likelihood(
     comparison: MixedComparison,
-    larger: Likelihood,
-    smaller: Likelihood,
+    larger: ProfiledLikelihood,
+    smaller: ProfiledLikelihood,
     test: Test,
     status: IntArray,
     residual_df: FloatArray,

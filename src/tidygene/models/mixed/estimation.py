@@ -10,7 +10,7 @@ from tidygene.engine import triangular
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, reciprocal
 from tidygene.engine.random_effects.design import Effect, GroupedColumns, RandomDesign, arrange
 from tidygene.engine.random_effects.equations import CrossProducts, factor
-from tidygene.engine.random_effects.likelihood import Likelihood, Precision, information
+from tidygene.engine.random_effects.likelihood import Precision, ProfiledLikelihood, information
 from tidygene.engine.random_effects.stacks import genes_first, invert, product
 from tidygene.engine.status import Status
 from tidygene.models.mixed.search import search
@@ -85,7 +85,7 @@ class Estimate(NamedTuple):
 
 
 def estimate_variances(
-    likelihood: Likelihood, status: IntArray, residual_df: FloatArray
+    likelihood: ProfiledLikelihood, status: IntArray, residual_df: FloatArray
 ) -> Estimate:
     """Maximise the likelihood of each gene whose ``status`` so far is in order."""
     genes, effects = len(status), len(likelihood.design.effects)

@@ -16,7 +16,7 @@ from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine import triangular
 from tidygene.engine.arrays import FloatArray, IntArray, for_each_gene, of_genes
-from tidygene.engine.random_effects.likelihood import Likelihood
+from tidygene.engine.random_effects.likelihood import ProfiledLikelihood
 from tidygene.engine.status import Status
 from tidygene.execution.batches import GeneBatch
 from tidygene.models.linear import sample_weights
@@ -65,10 +65,12 @@ class BatchFit:
     least_squares: LeastSquares
     effects: StandardEffects
 
-    def likelihood(self, reml: bool = True) -> Likelihood:
+    def likelihood(self, reml: bool = True) -> ProfiledLikelihood:
         """Give the deviance as a function of the variances."""
         fit, nobs = self.least_squares, self.data.counts()
-        return Likelihood.of(self.effects.design, fit.factorization, fit.residuals, nobs, reml)
+        return ProfiledLikelihood.of(
+            self.effects.design, fit.factorization, fit.residuals, nobs, reml
+        )
 
     def solution(self, root: FloatArray) -> Solution:
         """Solve the model at given variances."""

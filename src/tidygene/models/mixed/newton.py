@@ -12,7 +12,7 @@ import numpy as np
 
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
 from tidygene.engine.random_effects.design import RandomDesign
-from tidygene.engine.random_effects.likelihood import Derivatives, Likelihood, parameters
+from tidygene.engine.random_effects.likelihood import Derivatives, ProfiledLikelihood, parameters
 from tidygene.engine.random_effects.stacks import inner, invert, product
 
 _MOST_STEPS = 100
@@ -32,7 +32,7 @@ class Optimum(NamedTuple):
 
 
 def minimize(
-    likelihood: Likelihood, start: FloatArray, largest: FloatArray, owners: IntArray
+    likelihood: ProfiledLikelihood, start: FloatArray, largest: FloatArray, owners: IntArray
 ) -> Optimum:
     """Descend from each gene's Λ in ``start``, keeping the variances within its ``largest``.
 

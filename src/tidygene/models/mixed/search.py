@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tidygene.engine.arrays import FloatArray, IntArray
-from tidygene.engine.random_effects.likelihood import Likelihood, parameters
+from tidygene.engine.random_effects.likelihood import ProfiledLikelihood, parameters
 from tidygene.models.mixed.newton import Optimum, minimize
 
 Starts = tuple[IntArray, FloatArray]
@@ -26,7 +26,7 @@ _ANGLES = np.linspace(0, np.pi, 8, endpoint=False)
 _PROMISING = 3.0
 
 
-def search(likelihood: Likelihood, largest: FloatArray) -> Optimum:
+def search(likelihood: ProfiledLikelihood, largest: FloatArray) -> Optimum:
     """Give each gene's best result, with no variance in Γ above its entry of ``largest``."""
     likelihood = likelihood.simplified()
     genes, starts = map(np.concatenate, zip(*_starts(likelihood), strict=True))
@@ -36,7 +36,7 @@ def search(likelihood: Likelihood, largest: FloatArray) -> Optimum:
     return Optimum._make(array[best] for array in found)
 
 
-def _starts(likelihood: Likelihood) -> Iterator[Starts]:
+def _starts(likelihood: ProfiledLikelihood) -> Iterator[Starts]:
     """Scan with all variances equal, and then each pair of correlated effects."""
     effects = len(likelihood.design.effects)
 
@@ -56,7 +56,7 @@ def _starts(likelihood: Likelihood) -> Iterator[Starts]:
 
 
 def _correlated_starts(
-    likelihood: Likelihood, pair: tuple[int, int], lowest: FloatArray
+    likelihood: ProfiledLikelihood, pair: tuple[int, int], lowest: FloatArray
 ) -> Iterator[Starts]:
     """Scan the Γ that correlate two effects perfectly, in a ring of directions."""
     (a, b), identity = pair, np.eye(len(likelihood.design.effects))
@@ -77,7 +77,7 @@ def _correlated_starts(
     yield genes, np.tile(far, (len(genes), 1, 1))
 
 
-def _scan(likelihood: Likelihood, roots: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _scan(likelihood: ProfiledLikelihood, roots: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Give the deviance at each Λ, and its part that is the determinant, as genes × points."""
     parts = [likelihood.deviance_parts(root[None]) for root in roots]
     determinant, misfit = (np.stack(part, axis=1) for part in zip(*parts, strict=True))

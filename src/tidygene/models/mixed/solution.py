@@ -35,8 +35,8 @@ from tidygene.engine.random_effects.equations import (
     factor,
 )
 from tidygene.engine.random_effects.likelihood import (
-    Likelihood,
     Precision,
+    ProfiledLikelihood,
     information,
     patterns,
     times_patterns,
@@ -77,7 +77,7 @@ class Solution:
     """The mixed model of a batch of genes, at given variances."""
 
     least_squares: LeastSquares
-    likelihood: Likelihood
+    likelihood: ProfiledLikelihood
     equations: Equations
     random_effects: FloatArray
     """Genes × random effects × 1: the best linear unbiased predictions û."""
@@ -85,7 +85,7 @@ class Solution:
     """This is y′Py, the residual sum of squares of generalised least squares."""
 
     @classmethod
-    def at(cls, fit: LeastSquares, likelihood: Likelihood, root: FloatArray) -> "Solution":
+    def at(cls, fit: LeastSquares, likelihood: ProfiledLikelihood, root: FloatArray) -> "Solution":
         """Solve at Γ = ΛΛ′, given Λ as effects × effects × genes."""
         equations = factor(likelihood.products, genes_first(root))
         effects = equations.solve(likelihood.sums)[0]
