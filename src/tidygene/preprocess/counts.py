@@ -16,9 +16,9 @@ from tidygene.execution import rows
 from tidygene.execution.batches import GeneBatch
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Functions, parse, response_only
-from tidygene.models.analysis import Analysis
 from tidygene.models.libraries import Absent, Libraries, Normalize, each_with_libraries
 from tidygene.parallel import working
+from tidygene.preprocess.samples import read_by_sample, sample_table
 from tidygene.results import tables
 
 
@@ -43,10 +43,8 @@ def filter_expressed(
     own genes; one that the formula cannot be fitted to keeps all.
     """
     check_not_negative(min_count=min_count, min_total=min_total)
-    analysis = Analysis.read(
-        data, parse(formula, functions, allows_random=True), by, sample, within, sheet=sheet
-    )
-    analysis.needs_samples("filter_expressed")
+    parsed = parse(formula, functions, allows_random=True)
+    analysis = read_by_sample("filter_expressed", data, parsed, by, sample, within, sheet)
 
     def choose(passes: Passes, design: Design, libraries: Libraries) -> BoolArray:
         sizes = libraries.sizes[:, None]
@@ -96,19 +94,15 @@ def library_sizes(
 
     Their product is the effective size that `voom` and `glm_nb` use.
     """
-    analysis = Analysis.read(data, response_only(count), by, sample, within, sheet=sheet)
-    analysis.needs_samples("library_sizes")
+    analysis = read_by_sample(
+        "library_sizes", data, response_only(count), by, sample, within, sheet
+    )
 
     def columns_of(_passes: Passes, _design: Design, libraries: Libraries) -> tables.Columns:
         return libraries.columns()
 
     found = each_with_libraries(analysis, columns_of, normalize, absent, warns_of_design=False)
-    parts = []
-    for stratum, result in zip(analysis.dataset.strata, found, strict=True):
-        keys = [*tables.stratum_keys(stratum, stratum.samples.height), *stratum.samples]
-        columns = {} if isinstance(result, Unfitted) else result
-        parts.append(tables.keyed(keys, [tables.series(*item) for item in columns.items()]))
-    return tables.stack(parts)
+    return sample_table(analysis.dataset, found)
 
 
 @working("log_cpm")
@@ -129,8 +123,7 @@ def log_cpm(
     ``prior_count`` reads are added at the mean library size, and in proportion at the others.
     """
     check_not_negative(prior_count=prior_count)
-    analysis = Analysis.read(data, response_only(count), by, sample, within, sheet=sheet)
-    analysis.needs_samples("log_cpm")
+    analysis = read_by_sample("log_cpm", data, response_only(count), by, sample, within, sheet)
     analysis.dataset.check_unused(["log_cpm"])
 
     def job(passes: Passes, _: Design, libraries: Libraries) -> rows.RowJob:

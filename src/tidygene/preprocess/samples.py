@@ -38,7 +38,7 @@ def read_by_sample(
     sample: Names,
     within: Names,
     sheet: Table | None,
-    executor: Executor | None,
+    executor: Executor | None = None,
 ) -> Analysis:
     """Check and lay out the data of a helper that needs both genes and samples."""
     analysis = Analysis.read(data, formula, by, sample, within, sheet=sheet, executor=executor)
