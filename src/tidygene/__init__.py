@@ -25,7 +25,7 @@ from tidygene.preprocess.remove_effects import remove_effects
 from tidygene.preprocess.scores import explain_components
 from tidygene.preprocess.vst import vst
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArgumentError",
