@@ -15,14 +15,14 @@ patients = pl.DataFrame(
 )
 
 print("1. Fit one mean for everyone.")
-reduced = tg.glm_nb(patients, "count ~ 1")
+reduced = tg.glm_nb(patients, "count ~ 1", normalize=None)
 (log_mean,) = reduced.tidy()["estimate"]
 theta, log_lik_reduced = reduced.glance().select("theta", "log_lik").row(0)
 print(f"   mean = {math.exp(log_mean):.0f}")
 print(f"   theta = {theta:.6f}, log-likelihood = {log_lik_reduced:.6f}")
 
 print("2. Fit a mean for each group. Less spread is left over, so theta rises.")
-full = tg.glm_nb(patients, "count ~ group")
+full = tg.glm_nb(patients, "count ~ group", normalize=None)
 log_control, log_ratio = full.tidy()["estimate"]
 theta, log_lik_full = full.glance().select("theta", "log_lik").row(0)
 print(f"   control mean = {math.exp(log_control):.0f}, fold change = {math.exp(log_ratio):.0f}")

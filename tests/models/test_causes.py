@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from agreement import KEYS
+from agreement import KEYS, assert_same_numbers
 from small_study import small_study
 
 import tidygene as tg
@@ -83,3 +83,20 @@ def test_r_s_names_for_adjustments(method, expected):
     fit = tg.lm(small_study(), "y ~ x", **KEYS)
     adjusted = fit.tidy("x", adjust=method)
     assert adjusted["p_adjusted"].equals(adjusted.select(tg.expr.p_adjust("p_value", method))[:, 0])
+
+
+@pytest.mark.parametrize("model", [tg.lm, tg.voom, tg.glm_nb])
+@pytest.mark.parametrize("dtype", [pl.String, pl.Enum(list("abc"))])
+def test_a_label_has_one_meaning_in_all_strata(model, dtype):
+    study = small_study().cast({"group": dtype})
+    parts = {"no a": study.remove(group="a"), "no b": study.remove(group="b")}
+    data = pl.concat(rows.with_columns(tissue=pl.lit(name)) for name, rows in parts.items())
+    with pytest.warns(tg.TidygeneWarning, match="baseline of .group. differs between strata"):
+        fit = model(data, "y ~ group * x", within="tissue", **KEYS)
+    first = fit.tidy().filter(gene="g00")["term"].to_list()
+    assert first[:4] == ["Intercept[group=b]", "group[c - b]", "x[group=b]", "group[c - b]:x"]
+    assert first[4:] == ["Intercept", "group[T.c]", "x", "group[T.c]:x"]
+    assert fit.tidy("group[T.c]").filter(tissue="no a")["estimate"].is_null().all()
+    alone = model(parts["no a"], "y ~ group * x", **KEYS)
+    assert_same_numbers(fit.tidy().filter(tissue="no a"), alone.tidy())
+    assert_same_numbers(fit.anova().filter(tissue="no a"), alone.anova())

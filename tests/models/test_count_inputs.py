@@ -153,13 +153,27 @@ def test_an_expression_refuses_rates_and_huge_values_but_not_small_estimated_cou
         test(data.with_columns(pl.col("y") * 1e200))
 
 
-@pytest.mark.parametrize(
-    ("offset", "message"),
-    [("log(length)", "same in every row"), ("log2(depth)", "natural"), ("log10(depth)", "natural")],
-)
-def test_an_expression_warns_of_an_offset_that_is_not_depth(data, offset, message):
-    genes, formula = data.head(80).group_by("gene"), f"y ~ group + offset({offset})"
-    with pytest.warns(tg.TidygeneWarning, match=message):
+@pytest.mark.parametrize("log", ["log2", "log10"])
+def test_an_offset_must_be_a_natural_log(data, log):
+    formula = f"y ~ group + offset({log}(depth))"
+    for model in MODELS:
+        with pytest.raises(tg.FormulaError, match="not a natural log"):
+            model(data, formula, **KEYS)
+    with pytest.raises(tg.FormulaError, match="not a natural log"):
+        data.group_by("gene").agg(tg.expr.glm_nb(formula).glance())
+
+
+def test_one_gene_without_an_offset_is_warned_of(data):
+    gene = data.filter(gene=0)
+    with pytest.warns(tg.TidygeneWarning, match="sequencing depth will pass for effects"):
+        warned = tg.glm_nb(gene, "y ~ group").tidy()
+    assert warned.equals(tg.glm_nb(gene, "y ~ group", normalize=None).tidy())
+    assert tg.glm_nb(gene, "y ~ group + offset(log(depth))").tidy()["p_value"][1] > 0.05
+
+
+def test_an_expression_warns_of_an_offset_that_is_not_depth(data):
+    genes, formula = data.head(80).group_by("gene"), "y ~ group + offset(log(length))"
+    with pytest.warns(tg.TidygeneWarning, match="same in every row"):
         genes.agg(tg.expr.glm_nb(formula).glance())
     genes.agg(tg.expr.glm_nb(formula, normalize=None).glance())
     genes.agg(tg.expr.glm_nb("y ~ group + offset(log(length)) + offset(log(depth))").glance())
@@ -192,8 +206,12 @@ def test_cooks_distance_grows_with_an_outlier(data, dispersion):
 
 def test_one_genes_cooks_distance_uses_the_dispersion_without_its_outlier():
     gene = pl.DataFrame({"group": GROUP, "y": [80, 9000, 130, 95, 210, 340, 150, 260]})
-    clean = tg.glm_nb(gene.filter(pl.col("y") < 9000), "y ~ group").glance()["dispersion"].item()
+    clean = (
+        tg.glm_nb(gene.filter(pl.col("y") < 9000), "y ~ group", normalize=None)
+        .glance()["dispersion"]
+        .item()
+    )
     known = tg.glm_nb(gene, "y ~ group", dispersion=clean * 7 / 5).augment()[".cooksd"]
     for order in (slice(None), slice(None, None, -1)):
-        found = tg.glm_nb(gene[order], "y ~ group").augment()[".cooksd"]
+        found = tg.glm_nb(gene[order], "y ~ group", normalize=None).augment()[".cooksd"]
         assert found.to_list() == pytest.approx(known[order].to_list(), rel=1e-4)

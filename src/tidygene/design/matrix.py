@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import chain, product
 from math import prod
@@ -11,6 +11,7 @@ import numpy as np
 
 from tidygene.design import algebra
 from tidygene.design.coding import Coding
+from tidygene.design.labels import Labelling, Piece
 from tidygene.engine.arrays import BoolArray, FloatArray
 from tidygene.engine.basis import Basis, build_basis
 from tidygene.engine.groups import Groups
@@ -23,9 +24,6 @@ from tidygene.formula.values import Factor, Value, Variables, array_of
 MOST_COEFFICIENTS = 2_000
 MOST_ENTRIES = 20_000_000
 _WORTH_ABSORBING = 8
-
-Piece = tuple[tuple[Coding, bool], ...]
-"""A product of coded atoms, each with whether its baseline is left out."""
 
 
 def stacked(blocks: Sequence[FloatArray]) -> FloatArray:
@@ -81,6 +79,7 @@ class Design:
     """Whether aliased columns are dropped, as in R."""
     without: frozenset[str] = frozenset()
     """Labels of coefficients that are held at zero."""
+    labelling: Labelling = field(default_factory=Labelling)
 
     @classmethod
     def build(cls, formula: Formula, samples: Samples, drops: bool) -> "Design":
@@ -156,9 +155,7 @@ class Design:
     @cached_property
     def _coefficients(self) -> list[tuple[Term, str]]:
         return [
-            (term, ":".join(reversed(names)) or "Intercept")
-            for term, piece in self.pieces
-            for names in product(*(coding.labels(reduced) for coding, reduced in reversed(piece)))
+            (term, name) for term, piece in self.pieces for name in self.labelling.labels(piece)
         ]
 
     @cached_property
@@ -240,6 +237,11 @@ class Design:
                 codes = np.hstack([array_of(self.value(atom, {})) for atom in term])
                 groupings.append(Groups.of(np.unique(codes, axis=0, return_inverse=True)[1]))
         return max(groupings, key=len, default=None)
+
+    def spelling_out(self, atoms: Iterable[Atom]) -> "Design":
+        """The same design, with labels that name the baselines of these factors."""
+        factors, pieces = {a: self.codings[a] for a in atoms}, [piece for _, piece in self.pieces]
+        return replace(self, labelling=Labelling.spelling_out(factors, pieces))
 
     def with_terms(self, terms: list[Term]) -> "Design":
         """The design of another choice of terms, coded afresh."""

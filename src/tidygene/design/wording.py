@@ -12,7 +12,8 @@ from math import isclose, prod
 
 from tidygene.design.coding import Coding
 from tidygene.design.contrasts import Contrast
-from tidygene.design.matrix import Design, Piece
+from tidygene.design.labels import Piece
+from tidygene.design.matrix import Design
 from tidygene.formula.parse import source_of
 from tidygene.formula.syntax import Atom
 from tidygene.formula.values import level_label

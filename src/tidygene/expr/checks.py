@@ -5,7 +5,6 @@ needs enough of them. A warning speaks of groups, and gives no count, since pola
 """
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +25,7 @@ from tidygene.formula.functions import numbers
 from tidygene.formula.parse import Formula
 from tidygene.formula.values import level_label, sorted_levels
 from tidygene.models.cautions import outcome_of_confounding
+from tidygene.models.libraries import warn_of_ignored_depth
 
 Cautions = dict[str, str]
 """Warnings, by kind."""
@@ -58,10 +58,6 @@ def check_counts(formula: Formula, groups: GroupSet, needs_depth: bool) -> None:
 
 def _check_offset(formula: Formula, groups: GroupSet) -> None:
     """Warn of an offset that cannot stand for sequencing depth."""
-    for atom in formula.offsets:
-        if re.fullmatch(r"offset\(log(2|10)\([^()]*\)\)", atom.label):
-            warn(f"{quote(atom.label)} is not a natural log, as an offset must be. Use log().")
-            return
     names = {name for atom in formula.offsets for name in atom.variables}
     varies = np.zeros(len(groups.sizes), bool)
     for name in names:
@@ -69,12 +65,7 @@ def _check_offset(formula: Formula, groups: GroupSet) -> None:
         first = column.gather(groups.first_rows.repeat(groups.sizes))
         varies |= groups.have_any(column.ne_missing(first).to_numpy())
     if not varies.any() and groups.sizes.max() > 1:
-        warn(
-            "In some groups the offset is the same in every row, so differences in sequencing "
-            "depth will pass for effects. Join tg.library_sizes(...), and add "
-            "offset(log(library_size * norm_factor)) to the formula; or pass normalize=None if "
-            "depth is to be ignored."
-        )
+        warn_of_ignored_depth("In some groups the offset is the same in every row")
 
 
 def _check_not_logs(counts: FloatArray, group: pl.Series) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tidygene.design.coding import Coding
-from tidygene.design.matrix import Design, Piece, Samples
+from tidygene.design.labels import Labelling, Piece
+from tidygene.design.matrix import Design, Samples
 from tidygene.design.names import unspaced
 from tidygene.engine.arrays import BoolArray
 from tidygene.engine.groups import Groups
@@ -18,8 +19,6 @@ from tidygene.expr.levels import TREATMENT, GroupLevels
 from tidygene.formula.parse import Formula, Term, source_of
 from tidygene.formula.syntax import Atom
 from tidygene.formula.values import Factor, Value, level_label
-
-PieceKey = frozenset[tuple[Atom, bool]]
 
 _ANY_LEVELS = ("\x01", "\x02")
 """Stand for whatever levels a group might have."""
@@ -34,8 +33,6 @@ class GroupDesign(Design):
     levels: Mapping[Atom, GroupLevels] = field(default_factory=dict)
     given: Mapping[Atom, Coding] = field(default_factory=dict)
     """The coding of each factor of the full model."""
-    depends_on: Mapping[PieceKey, list[Atom]] = field(default_factory=dict)
-    """For each piece of the full model, the other factors whose own baselines it is taken at."""
 
     @classmethod
     def of_groups(
@@ -47,13 +44,8 @@ class GroupDesign(Design):
         design = blank.rebuilt(formula, samples)
         assert isinstance(design, cls)
         pieces = [piece for _, piece in design._with_any_levels().pieces]
-        undeclared = [atom for atom, each in levels.items() if each.has_own_baseline]
-        differences = {atom: [p for p in pieces if (atom, True) in _key(p)] for atom in undeclared}
-        depends_on = {
-            _key(piece): [a for a in undeclared if _is_taken_at_baseline(piece, a, differences[a])]
-            for piece in pieces
-        }
-        return replace(design, depends_on=depends_on)
+        undeclared = {atom: given[atom] for atom, each in levels.items() if each.has_own_baseline}
+        return replace(design, labelling=Labelling.spelling_out(undeclared, pieces))
 
     def learn_coding(self, atom: Atom, values: Iterable[Value]) -> Coding:
         if atom in self.given:
@@ -71,36 +63,6 @@ class GroupDesign(Design):
             for term, piece in super().pieces
             if all(coding.size(reduced) for coding, reduced in piece)
         ]
-
-    @cached_property
-    def _coefficients(self) -> list[tuple[Term, str]]:
-        return [
-            (term, (":".join(reversed(names)) or "Intercept") + self._baselines(piece))
-            for term, piece in self.pieces
-            for names in product(*(self._labels(*part) for part in reversed(piece)))
-        ]
-
-    def _labels(self, coding: Coding, reduced: bool) -> list[str]:
-        atom, labels = coding.atom, coding.labels(reduced)
-        if not (reduced and atom in self.levels and self.levels[atom].has_own_baseline):
-            return labels
-        names = [level_label(level) for level in coding.levels]
-        if coding.scheme == TREATMENT:
-            return [f"{atom.label}[{name} - {names[0]}]" for name in names[1:]]
-        columns = [label.removeprefix(atom.label) for label in labels]
-        columns = [column[1:-1] if column.startswith("[") else column for column in columns]
-        return [f"{atom.label}[{column} of {', '.join(names)}]" for column in columns]
-
-    def _baselines(self, piece: Piece) -> str:
-        """Give the end of a label, such as ``[arm=A]``."""
-        places = []
-        for atom in self.depends_on.get(_key(piece), ()):
-            names = [level_label(level) for level in self.given[atom].levels]
-            mean = f"mean({', '.join(names)})"
-            places.append(
-                f"{atom.label}={names[0] if self.given[atom].scheme == TREATMENT else mean}"
-            )
-        return f"[{', '.join(places)}]" if places else ""
 
     def groups_with(self, levels: Iterable[tuple[Any, Any]]) -> BoolArray | np.bool_:
         """Find the groups that have all of these pairs of a factor and its level."""
@@ -129,7 +91,11 @@ class GroupDesign(Design):
 
     def _with_any_levels(self) -> "GroupDesign":
         anything = {a: replace(self.given[a], levels=_ANY_LEVELS) for a in self.open_factors}
-        return replace(self, codings={**self.codings, **anything}, given={**self.given, **anything})
+        given = {**self.given, **anything}
+        labelling = replace(
+            self.labelling, spelt_out={a: given[a] for a in self.labelling.spelt_out}
+        )
+        return replace(self, codings={**self.codings, **anything}, given=given, labelling=labelling)
 
     def unknown_part(self, text: str) -> str:
         """Remove from a text the coefficients and levels that any group could have."""
@@ -164,20 +130,3 @@ class GroupDesign(Design):
             if coding.levels and set(self.sample_levels(atom) or ()) - set(coding.levels):
                 return None  # No group observed that level, so no column spans its samples.
         return super()._largest_factor()
-
-
-def _key(piece: Piece) -> PieceKey:
-    return frozenset((coding.atom, reduced) for coding, reduced in piece)
-
-
-def _is_taken_at_baseline(piece: Piece, factor: Atom, others: list[Piece]) -> bool:
-    """Say whether one of the others, which differ from the factor's baseline, modifies a piece."""
-    if any(coding.atom == factor for coding, _ in piece):
-        return False
-    numbers = {coding.atom for coding, _ in piece if not coding.levels}
-    differences = {coding.atom for coding, reduced in piece if coding.levels and reduced}
-    return any(
-        numbers == {coding.atom for coding, _ in other if not coding.levels}
-        and differences <= {coding.atom for coding, _ in other}
-        for other in others
-    )

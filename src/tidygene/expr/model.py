@@ -15,7 +15,7 @@ from tidygene.arguments import (
     check_optional_names,
 )
 from tidygene.design.contrast_text import Contrasts, named
-from tidygene.errors import ArgumentError, DesignError, quote, warn
+from tidygene.errors import ArgumentError, DesignError, quote
 from tidygene.expr import estimates, hypotheses, structs
 from tidygene.expr import questions as asked
 from tidygene.expr.checks import check_counts
@@ -24,6 +24,7 @@ from tidygene.formula.parse import Formula, Functions, parse
 from tidygene.models.analysis import Aliased
 from tidygene.models.counts.glm_nb import fit_negative_binomial
 from tidygene.models.counts.stratum import CountStratumFit
+from tidygene.models.libraries import ADD_LIBRARY_SIZES, warn_of_ignored_depth
 from tidygene.models.linear.stratum import LinearStratumFit
 from tidygene.models.lm import fit_linear
 from tidygene.models.mixed.stratum import MixedStratumFit
@@ -176,19 +177,13 @@ def glm_nb(
     unless ``normalize=None`` says that sequencing depth is to be ignored.
     """
     parsed = parse(formula, functions)
-    remedy = (
-        "Join tg.library_sizes(...), and add offset(log(library_size * norm_factor)) to the formula"
-    )
     if normalize not in ("auto", None):
         raise ArgumentError(
             f"An expression sees one gene at a time, so it cannot apply normalize={normalize!r}. "
-            f"{remedy}."
+            f"{ADD_LIBRARY_SIZES}."
         )
     if normalize is not None and not parsed.offsets:
-        warn(
-            "The formula has no offset, so differences in sequencing depth will pass for effects. "
-            f"{remedy}; or pass normalize=None if depth is to be ignored."
-        )
+        warn_of_ignored_depth("The formula has no offset")
     fit = partial(fit_negative_binomial, dispersion="per_gene", normalize=None)
     check = partial(check_counts, needs_depth=normalize is not None)
     family = Family(CountStratumFit.schema, fit, check)

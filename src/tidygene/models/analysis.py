@@ -1,9 +1,9 @@
 """The steps that every model starts with: read the data, and build each stratum's design."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,8 @@ from tidygene.execution.batches import BatchReader, CountRules, GeneBatch
 from tidygene.execution.executors import check_executor
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Formula
+from tidygene.formula.syntax import Atom
+from tidygene.formula.values import Factor, sorted_levels
 from tidygene.models import cautions
 from tidygene.parallel import Result
 
@@ -98,17 +100,31 @@ class Analysis:
         """Fit each stratum. One that cannot be fitted stops nothing, unless none can."""
         strata_data = self.dataset.strata
 
-        def attempt(data: StratumData) -> tuple[Result, Design] | DesignError:
+        def prepare(data: StratumData) -> tuple[Passes, Design] | DesignError:
             try:
-                passes, design = self._prepare(data, counts)
+                return self._prepare(data, counts)
             except DesignError as error:
                 return error
+
+        prepared = self.dataset.each(prepare, strata_data)
+        baselines = _usual_baselines([p[1] for p in prepared if not isinstance(p, DesignError)])
+
+        def attempt(
+            ready: tuple[Passes, Design] | DesignError,
+        ) -> tuple[Result, Design] | DesignError:
+            if isinstance(ready, DesignError):
+                return ready
+            passes, design = ready
+            if moved := [
+                a for a, first in baselines.items() if design.codings[a].levels[0] != first
+            ]:
+                design = design.spelling_out(moved)
             try:
                 return fit(passes, design), design
             except DesignError as error:
                 return error if passes.map(_has_data).any() else _no_data(self.formula)
 
-        outcomes = self.dataset.each(attempt, strata_data)
+        outcomes = self.dataset.each(attempt, prepared)
         designs = [outcome[1] for outcome in outcomes if not isinstance(outcome, DesignError)]
         results: list[Result | Unfitted] = [
             Unfitted(data, str(outcome)) if isinstance(outcome, DesignError) else outcome[0]
@@ -146,6 +162,24 @@ class Analysis:
         width = len(design.shared_basis.columns)
         cells = samples * (1 + width // 2 if has_specific or self.block else 1)
         return replace(passes, gene_cells=cells + width**2 // 4), design
+
+
+def _usual_baselines(designs: Sequence[Design]) -> dict[Atom, Any]:
+    """Give the study's first level of each factor that strata would compare with different ones.
+
+    Strata that share no level, as with the donors of separate cohorts, have no such factor.
+    """
+    baselines = {}
+    for atom in designs[0].formula.atoms if designs else ():
+        codings = [design.codings[atom] for design in designs]
+        pairs = {(level, coding.levels[0]) for coding in codings for level in coding.levels}
+        if len(pairs) > len({level for level, _ in pairs}):
+            values = [design.value(atom, design.probe) for design in designs]
+            orders = {value.levels for value in values if isinstance(value, Factor)}
+            firsts = {coding.levels[0] for coding in codings}
+            order = orders.pop() if len(orders) == 1 else sorted_levels(firsts)
+            baselines[atom] = next(level for level in order if level in firsts)
+    return baselines
 
 
 def _has_data(batch: GeneBatch) -> BoolArray:

@@ -10,7 +10,6 @@ from tidygene.data.roles import list_keys, pick, with_gaps
 from tidygene.data.stratum import Unfitted
 from tidygene.design.matrix import Design
 from tidygene.errors import among, counted, listing, warn
-from tidygene.formula.syntax import Atom
 
 _MOST_REASONS = 5
 
@@ -70,11 +69,11 @@ def of_designs(designs: Sequence[Design], strata: int, needs_replicates: bool) -
             f"{counted(saturated[0].samples, 'sample')} for as many coefficients, so no "
             "variance can be estimated for tests."
         )
-    if moved := [a.label for a in designs[0].formula.atoms if _baseline_moves(a, designs)]:
+    if moved := dict.fromkeys(a.label for design in designs for a in design.labelling.spelt_out):
         warn(
             f"The baseline of {listing(moved)} differs between strata, because some lack the "
-            "first level. Its coefficients then compare with different levels; "
-            "pairwise() and contrast() name both sides."
+            "first level. There the labels spell it out, as in arm[C - B] for arm[T.C]. "
+            "pairwise() and contrast() give the same comparison in all."
         )
 
 
@@ -83,13 +82,6 @@ def outcome_of_confounding(design: Design) -> str:
     if design.drops:
         return "The later columns are dropped, as in R, so the others include their effects."
     return "What the data cannot separate is null."
-
-
-def _baseline_moves(atom: Atom, designs: Sequence[Design]) -> bool:
-    """Whether a level has two baselines. Strata that share no level, as with donors, have none."""
-    codings = [design.codings[atom] for design in designs]
-    pairs = {(level, coding.levels[0]) for coding in codings for level in coding.levels}
-    return len(pairs) > len({level for level, _ in pairs})
 
 
 def of_repeats(dataset: Dataset) -> None:

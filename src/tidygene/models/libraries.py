@@ -1,5 +1,6 @@
 """Decide what stands for each sample's sequencing depth: its library size, an offset, or both."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -14,7 +15,17 @@ from tidygene.data.stratum import Unfitted
 from tidygene.data.summary_rows import refuse_summary_rows
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray
-from tidygene.errors import ArgumentError, DataError, DesignError, among, counted, span, warn
+from tidygene.errors import (
+    ArgumentError,
+    DataError,
+    DesignError,
+    FormulaError,
+    among,
+    counted,
+    quote,
+    span,
+    warn,
+)
 from tidygene.execution.batches import CountRules, GeneBatch
 from tidygene.execution.passes import Passes
 from tidygene.models.analysis import Analysis
@@ -26,6 +37,9 @@ Absent = Literal["error", "zero"]
 Normalize = Normalization | Literal["auto"] | None
 
 FEWEST_TO_POOL = 10
+ADD_LIBRARY_SIZES = (
+    "Join tg.library_sizes(...), and add offset(log(library_size * norm_factor)) to the formula"
+)
 _ENOUGH_GENES = 200
 """Fewer genes than this may well be a list of hits, most of which do change."""
 _ALIKE, _FAR_APART = 1.1, 1.5
@@ -152,6 +166,12 @@ def _count_rules(analysis: Analysis, normalize: Normalize, absent: Absent) -> Co
             f'normalize="{normalize}" needs many genes, and without by= there is one. Put '
             "offset(log(library_size)) in the formula instead (see tg.library_sizes)."
         )
+    for atom in analysis.formula.offsets:
+        if re.fullmatch(r"offset\((np\.)?log(2|10)\([^()]*\)\)", atom.label):
+            raise FormulaError(
+                f"{quote(atom.label)} is not a natural log, as a count model's offset must be. "
+                "Use log()."
+            )
     allows_null = normalize is None or bool(analysis.formula.offsets) or not roles.by
     return CountRules(absent if roles.sample else "missing", allows_null)
 
@@ -261,6 +281,14 @@ def _check_can_normalize(passes: Passes, method: Normalization, genes: int) -> N
             f"Too few genes to normalise library sizes: {genes} with counts and no nulls, and "
             f"{FEWEST_TO_POOL} are needed. Either {otherwise}"
         )
+
+
+def warn_of_ignored_depth(cause: str) -> None:
+    """Warn that a model of one gene's counts has nothing to stand for sequencing depth."""
+    warn(
+        f"{cause}, so differences in sequencing depth will pass for effects. "
+        f"{ADD_LIBRARY_SIZES}; or pass normalize=None if depth is to be ignored."
+    )
 
 
 def _warn_of_defaults(strata: Sequence[Libraries]) -> None:

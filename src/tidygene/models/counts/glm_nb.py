@@ -28,6 +28,7 @@ from tidygene.models.libraries import (
     Libraries,
     Normalize,
     each_with_libraries,
+    warn_of_ignored_depth,
 )
 from tidygene.parallel import working
 
@@ -82,6 +83,8 @@ def glm_nb(
         data, parsed, by, sample, within, sheet=sheet, aliased=aliased, executor=executor
     )
     cautions.of_repeats(analysis.dataset)
+    if by is None and normalize == "auto" and not parsed.offsets:
+        warn_of_ignored_depth("Without by= nothing is normalised, and the formula has no offset")
     return fit_negative_binomial(analysis, dispersion, normalize, robust, absent, heavy_tails)
 
 

@@ -55,7 +55,7 @@ def _lacking(full: Design, design: Design) -> list[int] | None:
     if design is full:
         return []
     kept = set(design.formula.terms)
-    if type(design) is not type(full) or () not in kept or "Intercept" in design.without:
+    if type(design) is not type(full) or () not in kept or full.labels[0] in design.without:
         return None
     if not kept <= set(full.formula.terms) or not design.codings.items() <= full.codings.items():
         return None

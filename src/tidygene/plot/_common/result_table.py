@@ -39,7 +39,7 @@ class ResultTable:
         genes, strata = split_keys(table, chosen, within)
         terms, note = ["term"] if "term" in table.columns else [], ""
         if terms:
-            intercept = text(pick(table, terms)) == "Intercept"
+            intercept = text(pick(table, terms)).str.contains(r"^Intercept(\[.*\])?$")
             if intercept.any() and not intercept.all():
                 table, note = table.filter(~intercept), "The intercept is left out."
         if terms and "comparison" in table:
