@@ -26,6 +26,11 @@ def best(call):
     return min(times)
 
 
+def best_of_three(call):
+    """For work that fills gigabytes, whose first run mostly waits for the system's memory."""
+    return min(best(call) for _ in range(3))
+
+
 def in_new_process(function, *arguments):
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

@@ -9,7 +9,7 @@ from benchmarks import studies
 from benchmarks.speed import peers
 from benchmarks.speed.case import Case
 from benchmarks.speed.cases.linear import COHORT
-from benchmarks.speed.measures import best
+from benchmarks.speed.measures import best, best_of_three
 from benchmarks.speed.peers import timed
 from benchmarks.studies import KEYS, Study, gaussian
 
@@ -29,7 +29,9 @@ def flagged_cohort(**shape):
 
 def frame_verb_and_grouping(study):
     columns = pl.exclude("gene", "sample").implode()
-    return timed(frame_verb)(study) + best(lambda: study.data.group_by("gene").agg(columns))
+    return timed(frame_verb)(study) + best_of_three(
+        lambda: study.data.group_by("gene").agg(columns)
+    )
 
 
 def one_long_group(groups, rows, rows_in_one, seed):
@@ -63,6 +65,7 @@ CASES = [
         target=1 / 2,
         draws=2,
         most_rows=6_000_000,
+        clock=best_of_three,
     ),
     Case(
         "cohort-unsorted",
@@ -74,6 +77,7 @@ CASES = [
         target=1,
         draws=2,
         most_rows=6_000_000,
+        clock=best_of_three,
     ),
     Case(
         "uneven",
