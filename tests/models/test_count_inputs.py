@@ -211,7 +211,9 @@ def test_one_genes_cooks_distance_uses_the_dispersion_without_its_outlier():
         .glance()["dispersion"]
         .item()
     )
-    known = tg.glm_nb(gene, "y ~ group", dispersion=clean * 7 / 5, normalize=None).augment()[".cooksd"]
+    known = tg.glm_nb(gene, "y ~ group", dispersion=clean * 7 / 5, normalize=None).augment()[
+        ".cooksd"
+    ]
     for order in (slice(None), slice(None, None, -1)):
         found = tg.glm_nb(gene[order], "y ~ group", normalize=None).augment()[".cooksd"]
         assert found.to_list() == pytest.approx(known[order].to_list(), rel=1e-4)

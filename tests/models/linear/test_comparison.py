@@ -8,6 +8,7 @@ from small_study import small_study
 
 import tidygene as tg
 from tidygene.models.linear import comparison
+from tidygene.models.linear.comparison import NestedPair
 
 
 @pytest.mark.parametrize("model", ["lm", "voom"])
@@ -19,6 +20,7 @@ from tidygene.models.linear import comparison
         ("sex + sex:group + poly(x, 2) + age + own", "x"),
         ("x:sex + x:group + age + own", "sex"),
         ("0 + group + x + age + own", "age"),
+        ("group * x + age", "age"),
     ],
 )
 def test_against_refitting_both_models(model, terms, drop, monkeypatch):
@@ -30,9 +32,14 @@ def test_against_refitting_both_models(model, terms, drop, monkeypatch):
         fit = tg.lm(data, f"log(y) ~ {terms}", weights="w", **KEYS)
     else:
         fit = tg.voom(data, f"y ~ {terms}", **KEYS)
-    tables = fit.anova(), fit.lrt(), fit.anova(drop=drop)
-    monkeypatch.setattr(comparison, "_lacking", lambda full, design: None)
-    for ours, refitted in zip(tables, (fit.anova(), fit.lrt(), fit.anova(drop=drop)), strict=True):
+    points = [tg.at(x=2) - tg.at(x=1), tg.at(x=3)]
+
+    def tables():
+        return fit.anova(), fit.lrt(), fit.anova(drop=drop), fit.anova(contrasts=points)
+
+    from_full_fit = tables()
+    monkeypatch.setattr(NestedPair, "within", lambda full, hypothesis: NestedPair(hypothesis))
+    for ours, refitted in zip(from_full_fit, tables(), strict=True):
         assert_same(ours, refitted)
 
 

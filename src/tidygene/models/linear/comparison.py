@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidygene.design.constraints import ConstrainedDesign
+from tidygene.design.contrasts import contrast_rows
 from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine import triangular
-from tidygene.engine.arrays import FloatArray, IntArray, apply, apply_transposed, for_each_gene
+from tidygene.engine.arrays import FloatArray, IntArray, apply_transposed, for_each_gene
 from tidygene.formula.values import Variables
 from tidygene.models.linear.least_squares import LeastSquares
 
@@ -32,22 +34,28 @@ class LinearComparison(NamedTuple):
 
 @dataclass(frozen=True)
 class NestedPair:
-    """A hypothesis, and the full model's coefficients that its two models lack."""
+    """A hypothesis, and the contrasts of the full model that its two models hold at zero."""
 
     hypothesis: Hypothesis
-    lacking: Sequence[int] = ()
-    """First those that both lack, then the tested ones. Empty if the models are to be refitted."""
+    held: FloatArray | None = None
+    """Contrasts × coefficients × 1, with the tested ones last. None if the models are refitted."""
     tested: int = 0
 
     @classmethod
     def within(cls, full: Design, hypothesis: Hypothesis) -> "NestedPair":
         """Place a hypothesis in the full model."""
-        both, either = _lacking(full, hypothesis.larger), _lacking(full, hypothesis.smaller)
+        smaller = hypothesis.smaller
+        if isinstance(smaller, ConstrainedDesign) and not full.gene_specific.any():
+            df = full.shared_basis.rank - smaller.shared_basis.rank
+            if df == len(smaller.contrasts):  # No contrast follows from the others.
+                return cls(hypothesis, contrast_rows(full, smaller.contrasts, {}), df)
+        both, either = _lacking(full, hypothesis.larger), _lacking(full, smaller)
         # A model that lacks most of the coefficients is so small that a refit costs less.
-        if both is None or either is None or 2 * len(either) > len(full.labels):
+        if both is None or either is None or not len(both) < len(either) <= len(full.labels) / 2:
             return cls(hypothesis)
         tested = [position for position in either if position not in both]
-        return cls(hypothesis, both + tested if tested else [], len(tested))
+        held = np.arange(len(full.labels)) == np.array(both + tested)[:, None]
+        return cls(hypothesis, held[:, :, None].astype(np.float64), len(tested))
 
 
 def _lacking(full: Design, design: Design) -> list[int] | None:
@@ -82,7 +90,6 @@ def compare(
     factors, rss = fit.factorization, fit.rss()
     # A gene that cannot estimate every coefficient may lose nothing by holding one at zero.
     is_sound = not factors.delicate and (factors.rank == len(full.labels)).all()
-    coefficients = factors.basis.translate(None)
 
     def refit(design: Design) -> LeastSquares:
         return fit if design is full else fit_design(design)
@@ -90,10 +97,8 @@ def compare(
     comparisons = []
     for pair in pairs:
         hypothesis = pair.hypothesis
-        if is_sound and pair.lacking:
-            comparisons.append(
-                _held_at_zero(fit, rss, coefficients[list(pair.lacking)], pair.tested)
-            )
+        if is_sound and pair.held is not None:
+            comparisons.append(_held_at_zero(fit, rss, pair.held, pair.tested))
         else:
             row = hypothesis.contrast(gene_specific) if with_estimates else None
             comparisons.append(_refitted(refit(hypothesis.larger), refit(hypothesis.smaller), row))
@@ -104,10 +109,10 @@ def _held_at_zero(
     fit: LeastSquares, rss: FloatArray, contrasts: FloatArray, tested: int
 ) -> LinearComparison:
     """Hold the contrasts at zero one after another. The last ``tested`` make up the gain."""
-    roots = fit.factorization.covariance_roots(contrasts)
+    roots = fit.factorization.covariance_roots(fit.factorization.basis.translate(contrasts))
     directions, variances, _ = triangular.from_columns(roots, np.zeros((len(roots), 1)))
     # Each contrast's estimate in the model that holds the earlier ones at zero.
-    estimates = apply_transposed(directions, apply(contrasts, fit.parameters))
+    estimates = apply_transposed(directions, fit.estimates(contrasts).estimate)
     rises, genes = estimates**2 / variances, len(rss)
     return LinearComparison(
         df=np.full(genes, tested),
