@@ -79,6 +79,7 @@ def checksums_by_sample(values: GeneValues) -> FloatArray:
     sums = []
     for column in (*values.measures.values(), *values.gene_specific.values()):
         numbers = _finite_numbers(column) if isinstance(column, Factor) else column
+        numbers = numbers.astype(np.float64, copy=False)
         weights = _sample_weights(len(numbers))
         total = matmul(weights, numbers)
         if not np.isfinite(total).all():

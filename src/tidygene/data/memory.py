@@ -31,6 +31,8 @@ class InMemoryPart:
     values: GeneValues
     layout: Layout | None = None
     rows: Rows = range(0)
+    is_borrowed: bool = False
+    """Whether the values are views of the input, whose memory its owner can still change."""
 
     def load(self) -> GeneValues:
         return self.values
@@ -43,7 +45,7 @@ class InMemoryPart:
         yield LocatedRows(self.genes, self.values, pl.DataFrame(height=len(rows)), rows, *places)
 
     def checksums(self, values: GeneValues) -> FloatArray:
-        return checksums_by_sample(values)
+        return checksums_by_sample(values) if self.is_borrowed else np.zeros((1, values.genes))
 
     def check_unchanged(self, before: FloatArray, now: FloatArray) -> None:
         if not checksums_agree(before, now, ROUNDING):
@@ -60,7 +62,8 @@ class InMemoryPart:
 
     def narrowed(self, genes: range) -> Part:
         start = genes.start - self.genes.start
-        return InMemoryPart(genes, self.values.window(start, start + len(genes)))
+        values = self.values.window(start, start + len(genes))
+        return InMemoryPart(genes, values, is_borrowed=self.is_borrowed)
 
     def split(self, pieces: int) -> Sequence[Part]:
         edges = np.unique(np.linspace(0, len(self.genes), pieces + 1).astype(int)).tolist()
@@ -108,5 +111,8 @@ def _stratum_data(frame: pl.DataFrame, rows: Rows, roles: Roles) -> StratumData:
         covariates[name] = with_array(flat, layout.spread(array_of(flat), blank))
     key, genes = pick(frame.head(1), roles.within), layout.gene.distinct(pick(frame, roles.by))
     values = GeneValues(genes.height, measures, covariates, absent)
-    part = InMemoryPart(range(genes.height), values, layout, rows)
+    # polars marks a view of its own memory as read-only.
+    arrays = [*measures.values(), *map(array_of, covariates.values())]
+    is_borrowed = not all(array.flags.writeable for array in arrays)
+    part = InMemoryPart(range(genes.height), values, layout, rows, is_borrowed)
     return StratumData(key, genes, layout.gene.sizes(), [part], layout.samples)

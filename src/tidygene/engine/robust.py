@@ -57,7 +57,7 @@ def winsorized_moments(
     if covariate is None:
         centre = np.full(len(used), trimmed_mean(z, 1 - _HIGH))
     else:
-        centre = lowess(covariate[used], z, 0.4)(covariate)
+        centre = lowess(covariate[used], z, 0.4, binned=True)(covariate)
     residuals = z - centre[used]
     residuals = np.clip(residuals, *np.quantile(residuals, [_LOW, _HIGH]))
     spread = residuals.var(ddof=1)

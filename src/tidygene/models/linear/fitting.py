@@ -16,8 +16,8 @@ def fit_stratum(
     passes: Passes, design: Design, *, block: str | None = None, sample_weights: bool = False
 ) -> LinearStratumFit:
     """Fit the response as it was measured."""
-    if block is None:
-        # Least squares keeps few arrays, and with larger batches threads wait less for the GIL.
+    if sample_weights and block is None:
+        # The passes for weights keep few arrays, and with larger batches threads wait less.
         passes = replace(passes, gene_cells=passes.gene_cells // 2 + 1)
     model = with_noise(passes, LinearModel(design), block, sample_weights)
     return LinearStratumFit(passes, design, passes.map(model.summarize), model)
