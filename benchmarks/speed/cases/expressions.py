@@ -9,7 +9,7 @@ from benchmarks import studies
 from benchmarks.speed import peers
 from benchmarks.speed.case import Case
 from benchmarks.speed.cases.linear import COHORT
-from benchmarks.speed.measures import best, best_of_three
+from benchmarks.speed.measures import best_of_three
 from benchmarks.speed.peers import timed
 from benchmarks.studies import KEYS, Study, gaussian
 
