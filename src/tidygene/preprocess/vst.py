@@ -12,13 +12,13 @@ from tidygene.data.convert import Table
 from tidygene.design.matrix import Design
 from tidygene.engine.arrays import FloatArray
 from tidygene.engine.basis import build_basis
+from tidygene.engine.newton import Glm
 from tidygene.errors import DesignError
 from tidygene.execution import rows
 from tidygene.execution.batches import GeneBatch
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import parse, response_only
 from tidygene.models.counts.negative_binomial import NegativeBinomial
-from tidygene.models.counts.newton import Glm
 from tidygene.models.libraries import Absent, Libraries, Normalize, each_with_libraries
 from tidygene.parallel import working
 from tidygene.preprocess.dispersion_curve import (

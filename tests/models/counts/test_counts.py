@@ -10,10 +10,10 @@ from scipy import optimize, special, stats
 
 import tidygene as tg
 from tidygene.engine.basis import build_basis
+from tidygene.engine.newton import Glm
 from tidygene.engine.special import digamma_remainders, log_gamma_remainder
 from tidygene.models.counts import dispersion as profile
 from tidygene.models.counts.negative_binomial import NegativeBinomial
-from tidygene.models.counts.newton import Glm
 from tidygene.models.counts.quasi import DevianceMoments
 
 pytestmark = pytest.mark.filterwarnings("ignore:With under 10 residual df")

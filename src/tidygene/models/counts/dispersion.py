@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, dot, for_each_gene, reciprocal
+from tidygene.engine.newton import Glm
 from tidygene.engine.solver import factorize
 from tidygene.engine.special import digamma_remainders
 from tidygene.models.counts.negative_binomial import NegativeBinomial, Regression, log_ratio
-from tidygene.models.counts.newton import Glm
 
 _ITERATIONS = 60
 _LOG_LIMITS = np.log([1e-14, 1e6])

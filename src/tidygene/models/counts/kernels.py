@@ -9,13 +9,13 @@ from tidygene.design.contrasts import Contrast, contrast_rows
 from tidygene.design.matrix import Design
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, apply, for_each_gene
+from tidygene.engine.newton import Constraint, Glm, without_dropped
 from tidygene.engine.solver import factorize
 from tidygene.engine.status import Status
 from tidygene.execution.batches import GeneBatch
 from tidygene.models.counts import statistics
 from tidygene.models.counts.dispersion import fit_with_dispersion, resistant_dispersion
 from tidygene.models.counts.negative_binomial import NegativeBinomial, Regression
-from tidygene.models.counts.newton import Constraint, Glm, without_dropped
 from tidygene.results.inference import Test
 from tidygene.results.tables import Columns
 

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from tidygene.engine.arrays import BoolArray, FloatArray, IntArray, of_genes
+from tidygene.engine.newton import GlmFit
 from tidygene.engine.special import log_gamma_remainder
-from tidygene.models.counts.newton import GlmFit
 
 # This stands for φ = 0 in formulas that divide by φ. They then give the Poisson's values exactly.
 _POISSON = 1e-100

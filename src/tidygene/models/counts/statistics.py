@@ -6,9 +6,9 @@ import numpy as np
 
 from tidygene.engine.arrays import FloatArray, IntArray, apply, dot
 from tidygene.engine.basis import Basis, build_basis
+from tidygene.engine.newton import Glm
 from tidygene.engine.solver import factorize
 from tidygene.models.counts.negative_binomial import NegativeBinomial, Regression
-from tidygene.models.counts.newton import Glm
 
 
 @lru_cache(maxsize=8)

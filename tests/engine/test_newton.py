@@ -7,8 +7,8 @@ import pytest
 from scipy import optimize, special, stats
 
 from tidygene.engine.basis import build_basis
+from tidygene.engine.newton import Constraint, Glm
 from tidygene.models.counts.negative_binomial import NegativeBinomial
-from tidygene.models.counts.newton import Constraint, Glm
 
 TRIALS = 20
 DESIGN = np.array([np.ones(8), np.arange(8) % 2, np.arange(8) / 4])
