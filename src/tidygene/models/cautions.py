@@ -73,7 +73,7 @@ def of_designs(designs: Sequence[Design], strata: int, needs_replicates: bool) -
         warn(
             f"The baseline of {listing(moved)} differs between strata, because some lack the "
             "first level. There the labels spell it out, as in arm[C - B] for arm[T.C]. "
-            "pairwise() and contrast() give the same comparison in all."
+            "pairwise(), and a contrast() of levels, give the same comparison in all."
         )
 
 
