@@ -10,7 +10,7 @@ from tidygene.design import algebra
 from tidygene.engine.arrays import FloatArray
 from tidygene.errors import DesignError, LevelError, listing, quote
 from tidygene.formula.syntax import Atom
-from tidygene.formula.values import Factor, Value, find_level, level_label, sorted_levels
+from tidygene.formula.values import Factor, Value, find_level, level_label, level_order
 
 MOST_POLYNOMIAL_LEVELS = 20
 
@@ -37,8 +37,7 @@ class Coding:
             factor = value
             orders.add(factor.levels)
             used.update(factor.used())
-        order = orders.pop() if len(orders) == 1 else sorted_levels(used)
-        levels = [level for level in order if level in used]
+        levels = [level for level in level_order(orders, used) if level in used]
         if len(levels) < 2:
             raise LevelError(
                 f"{quote(atom.label)} has only one level, {listing(levels)}, so it has no effect "

@@ -90,6 +90,11 @@ def sorted_levels(levels: Iterable[Any]) -> list[Any]:
     return sorted(levels, key=lambda x: (x.casefold(), x) if isinstance(x, str) else x)
 
 
+def level_order(orders: set[tuple[Any, ...]], levels: Iterable[Any]) -> list[Any]:
+    """Give the order that all parts of the data agree on or, if they differ, the sorted levels."""
+    return list(next(iter(orders))) if len(orders) == 1 else sorted_levels(levels)
+
+
 def level_label(level: Any) -> str:
     """A level as labels show it. A whole number has no decimal point."""
     whole = isinstance(level, float) and level.is_integer() and abs(level) < 1e15

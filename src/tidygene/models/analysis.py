@@ -21,7 +21,7 @@ from tidygene.execution.executors import check_executor
 from tidygene.execution.passes import Passes
 from tidygene.formula.parse import Formula
 from tidygene.formula.syntax import Atom
-from tidygene.formula.values import Factor, sorted_levels
+from tidygene.formula.values import Factor, level_order
 from tidygene.models import cautions
 from tidygene.parallel import Result
 
@@ -177,7 +177,7 @@ def _usual_baselines(designs: Sequence[Design]) -> dict[Atom, Any]:
             values = [design.value(atom, design.probe) for design in designs]
             orders = {value.levels for value in values if isinstance(value, Factor)}
             firsts = {coding.levels[0] for coding in codings}
-            order = orders.pop() if len(orders) == 1 else sorted_levels(firsts)
+            order = level_order(orders, firsts)
             baselines[atom] = next(level for level in order if level in firsts)
     return baselines
 

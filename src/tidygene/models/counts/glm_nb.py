@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from tidygene.arguments import Names, check_choice
+from tidygene.arguments import Names, check_flags
 from tidygene.data.convert import Table
 from tidygene.data.roles import list_keys
 from tidygene.design.matrix import Design
@@ -74,8 +74,7 @@ def glm_nb(
     """
     if dispersion is None:
         dispersion = "per_gene" if by is None else "shared"
-    check_choice("robust", robust, (False, True))
-    check_choice("heavy_tails", heavy_tails, (False, True))
+    check_flags(robust=robust, heavy_tails=heavy_tails)
     if robust and _mode(dispersion) != "shared":
         raise ArgumentError('robust=True is for the prior of dispersion="shared".')
     parsed = parse(formula, functions)

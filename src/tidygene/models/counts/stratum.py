@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tidygene.models.counts import charts, statistics
 from tidygene.models.counts.kernels import CountModel, CountSummary
 from tidygene.models.counts.shared import Shared
 from tidygene.models.libraries import Libraries
+from tidygene.parallel import Result
 from tidygene.results import inference
 from tidygene.results.inference import Options, Scale, Test, of_chosen
 from tidygene.results.moderation import Variances, describe_priors
@@ -34,8 +35,6 @@ from tidygene.results.protocol import (
 )
 from tidygene.results.scatter import Scatter, ScatterKind, root_sigma
 from tidygene.results.tables import Columns
-
-Result = TypeVar("Result")
 
 _UNFITTED = [Status.ALL_ZERO, Status.NO_DATA, Status.NOT_CONVERGED]
 
@@ -67,10 +66,13 @@ class CountStratumFit(StratumFit):
     abundance: FloatArray
     shared: Shared | None = None
 
+    def _estimates(self) -> tuple[FloatArray, FloatArray, BoolArray]:
+        """Give what later passes start from: dispersions, parameters, and which fits are sound."""
+        return self.summary.dispersion, self.summary.parameters, self.summary.status == Status.OK
+
     def _map(self, kernel: Callable[..., Result], chosen: BoolArray | None = None) -> Result:
-        summary = self.summary
-        kept = summary.dispersion, summary.parameters, summary.status == Status.OK
-        return self.passes_of(chosen).map(kernel, *(of_chosen(array, chosen) for array in kept))
+        estimates = (of_chosen(array, chosen) for array in self._estimates())
+        return self.passes_of(chosen).map(kernel, *estimates)
 
     def gene_variances(self) -> Variances:
         """Give the quasi-likelihood variances or, without a shared dispersion, ones."""
@@ -206,9 +208,7 @@ class CountStratumFit(StratumFit):
         return Diagnostics(BROOM_DIAGNOSTICS, self.model.diagnostics, arrays)
 
     def residuals(self, contrast: Contrast) -> Residuals:
-        summary = self.summary
-        kept = summary.dispersion, summary.parameters, summary.status == Status.OK
-        return Residuals(self.gene_variances(), self.model.residuals, kept)
+        return Residuals(self.gene_variances(), self.model.residuals, self._estimates())
 
     def display(self) -> Display:
         scaled = "normalised " if self.libraries.method is not None else ""
