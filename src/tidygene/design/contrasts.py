@@ -1,6 +1,6 @@
 """Contrasts: weighted sums of coefficients and of points of the design."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from functools import partial
@@ -19,6 +19,9 @@ from tidygene.formula.values import Variables, level_label
 
 Point = tuple[tuple[str, Any], ...]
 """Some of the variables, each with its value."""
+
+_ROUNDING = 1e-13
+"""A sum is taken as zero if it is at most this share of its terms' total size."""
 
 
 @dataclass(frozen=True)
@@ -167,4 +170,9 @@ def _sums(
     starts = np.cumsum([0, *(len(contrast.parts) for contrast in contrasts[:-1])])
     total, size = np.add.reduceat(weighted, starts), np.add.reduceat(abs(weighted), starts)
     # Weights that cancel must leave an exact zero, or the rounding would seem inestimable.
-    return np.where(abs(total) > 1e-13 * size, total, 0)
+    return np.where(abs(total) > _ROUNDING * size, total, 0)
+
+
+def weights_cancel(weights: Sequence[float]) -> bool:
+    """Say whether weights sum to zero, but for rounding."""
+    return abs(sum(weights)) <= _ROUNDING * sum(map(abs, weights))

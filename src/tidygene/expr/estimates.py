@@ -11,7 +11,7 @@ import polars as pl
 from tidygene.data.variables import is_factor
 from tidygene.design import contrast_text, factors, names
 from tidygene.design.contrast_text import Written
-from tidygene.design.contrasts import Contrast, Point
+from tidygene.design.contrasts import Contrast, Point, weights_cancel
 from tidygene.design.names import unspaced
 from tidygene.engine.arrays import BoolArray
 from tidygene.errors import DesignError, LevelError, listing, quote
@@ -191,7 +191,7 @@ def _averages(design: GroupDesign, contrast: Contrast, factor: Atom) -> bool:
         if not isinstance(point, str) and not its_names & dict(point).keys()
     ]
     interacts = any(len(term) > 1 and factor in term for term in design.formula.terms)
-    return bool(weights) and (interacts or abs(sum(weights)) > 1e-13 * sum(map(abs, weights)))
+    return bool(weights) and (interacts or not weights_cancel(weights))
 
 
 def coefficients_if_any(design: GroupDesign, name: str, cautions: Cautions) -> list[int]:

@@ -11,7 +11,7 @@ from tidygene.data.stratum import Unfitted
 from tidygene.data.variables import shared_covariate
 from tidygene.design import contrast_text, names, nesting
 from tidygene.design.contrast_text import Contrasts, Written
-from tidygene.design.contrasts import Contrast, contrast_rows
+from tidygene.design.contrasts import Contrast, contrast_rows, weights_cancel
 from tidygene.design.matrix import Design, Samples
 from tidygene.design.nesting import Hypothesis
 from tidygene.engine.status import Status
@@ -140,7 +140,7 @@ def _is_zero(design: Design, contrast: Contrast) -> bool:
     weights = defaultdict(list)
     for weight, part in contrast.parts:
         weights[part].append(weight)
-    return all(abs(sum(same)) <= 1e-13 * sum(map(abs, same)) for same in weights.values())
+    return all(weights_cancel(same) for same in weights.values())
 
 
 class Tested(NamedTuple):
